@@ -1,0 +1,1 @@
+"""The network's operations: a plain reference beside each fast kernel."""

@@ -1,0 +1,43 @@
+"""Chooses between the fast kernels and their plain references."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor
+
+_kernels = ContextVar("kernels", default=True)
+
+
+@contextmanager
+def use_kernels(enabled: bool) -> Iterator[None]:
+    """With False, every op runs its plain PyTorch reference, which needs no compiling."""
+    token = _kernels.set(enabled)
+    try:
+        yield
+    finally:
+        _kernels.reset(token)
+
+
+def kernels_enabled() -> bool:
+    return _kernels.get()
+
+
+def on_cpu_kernels(x: Tensor) -> bool:
+    # torch.compile and the exporter must see ordinary operators.
+    if torch.compiler.is_compiling() or not x.is_cpu:
+        return False
+    return kernels_enabled() and activation_dtype(x) != torch.float16  # Numba has no fp16.
+
+
+def activation_dtype(x: Tensor) -> torch.dtype:
+    """The type that autocast gives to a product of `x`."""
+    if x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
+        return torch.get_autocast_dtype(x.device.type)
+    return x.dtype
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in at least fp32."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))

@@ -1,0 +1,162 @@
+"""The ops of `reference` on the CPU kernels, with their gradients."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from simba.ops.norm import BatchNorm, sum_over_ranks
+from simba.ops.numba_launch import as_array, launch
+from simba.ops.shifts import cpu_kernels as kernels
+from simba.ops.shifts.cpu_norm import Norm
+
+
+def _rows(x: Tensor) -> np.ndarray:
+    return as_array(x.contiguous()).reshape(*x.shape[:2], -1)
+
+
+def _empty_like(x: Tensor) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _norm_arrays(norm: BatchNorm, x: Tensor) -> Norm:
+    tensors = norm.weight, norm.bias, norm.running_mean, norm.running_var
+    weight, bias, mean, var = map(as_array, tensors)
+    moments = np.zeros((2, *weight.shape) if norm.training else (2, 0, 0))
+    return Norm(weight, bias, mean, var, moments, norm.count(x) if norm.training else 0)
+
+
+def _bias_only(bias: np.ndarray) -> Norm:
+    nothing = np.empty((0, 0), bias.dtype)
+    return Norm(nothing, bias, nothing, nothing, np.empty((2, 0, 0)), 0)
+
+
+def _gradient_sums(norm: Norm) -> np.ndarray:
+    return np.zeros((2, *norm.bias.shape), norm.bias.dtype)
+
+
+def _launch_passes(kernel: Any, sums: list[np.ndarray], ranks: int, *arguments: Any) -> None:
+    """Runs a kernel that fills `sums` and then uses them; in between, ranks add theirs up."""
+    if ranks == 1:
+        launch(kernel, kernels.SUM | kernels.APPLY, *arguments)
+        return
+    launch(kernel, kernels.SUM, *arguments)
+    totals = sum_over_ranks([torch.from_numpy(part) for part in sums])
+    for part, total in zip(sums, totals, strict=True):
+        part[...] = total.numpy()
+    launch(kernel, kernels.APPLY, *arguments)
+
+
+def _mean_over_ranks(sums: np.ndarray, ranks: int) -> Tensor:
+    """The weight's and bias's gradients, which DDP would average in any case."""
+    return torch.from_numpy(sums if ranks == 1 else sums / ranks)
+
+
+class _ShiftJoints(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(x, scale)
+        y = _empty_like(x)
+        launch(kernels.shift_joints, _rows(x), scale, _rows(y))
+        return y, x
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor, dbypass: Tensor) -> tuple[Tensor, Tensor]:
+        x, scale = ctx.saved_tensors
+        dx, dscale = _empty_like(x), _empty_like(scale)
+        launch(
+            kernels.shift_joints_backward,
+            *(_rows(x), scale, _rows(dy), _rows(dbypass), _rows(dx), dscale),
+        )
+        return dx, dscale
+
+
+class _ShiftFrames(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor, norm: Norm, ranks: int,
+        floor: float,
+    ) -> Tensor:  # fmt: skip
+        ctx.save_for_backward(x, weight, bias)
+        ctx.settings, ctx.ranks = (norm, x.shape[3], norm.bias.dtype.type(floor)), ranks
+        y = _empty_like(x)
+        _launch_passes(
+            kernels.shift_frames, [norm.moments], ranks, _rows(x), *ctx.settings, _rows(y)
+        )
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, bias = ctx.saved_tensors
+        dx, sums = _empty_like(x), _gradient_sums(ctx.settings[0])
+        _launch_passes(
+            kernels.shift_frames_backward, [sums], ctx.ranks,
+            _rows(x), *ctx.settings, _rows(dy), sums, _rows(dx),
+        )  # fmt: skip
+        dweight, dbias = _mean_over_ranks(sums, ctx.ranks)
+        return dx, None if weight is None else dweight, dbias.view_as(bias), None, None, None
+
+
+class _NormAddRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, main: Tensor, side: Tensor, skip: Tensor | None,
+        norms: tuple[Norm, Norm], ranks: int, unshift: bool, *affines: Tensor,
+    ) -> Tensor:  # fmt: skip
+        ctx.save_for_backward(main, side, *affines)
+        ctx.norms, ctx.ranks, ctx.unshift, ctx.has_skip = norms, ranks, unshift, skip is not None
+        y, rows = _empty_like(main), _rows(main)
+        _launch_passes(
+            kernels.norm_add_relu, [norm.moments for norm in norms], ranks,
+            rows, norms[0], _rows(side), norms[1], unshift,
+            rows[:0] if skip is None else _rows(skip), _rows(y),
+        )  # fmt: skip
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        main, side, *_ = ctx.saved_tensors
+        dmain, dside = _empty_like(main), _empty_like(side)
+        sums = [_gradient_sums(norm) for norm in ctx.norms]
+        _launch_passes(
+            kernels.norm_add_relu_backward, sums, ctx.ranks,
+            _rows(main), ctx.norms[0], _rows(side), ctx.norms[1], ctx.unshift,
+            _rows(dy), *sums, _rows(dmain), _rows(dside),
+        )  # fmt: skip
+        daffines = [
+            grad for pair in sums if pair.size for grad in _mean_over_ranks(pair, ctx.ranks)
+        ]
+        return dmain, dside, dy if ctx.has_skip else None, None, None, None, *daffines
+
+
+def shift_joints(x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    return _ShiftJoints.apply(x, scale)
+
+
+def norm_shift_frames(x: Tensor, norm: BatchNorm) -> Tensor:
+    arrays = _norm_arrays(norm, x)
+    return _ShiftFrames.apply(x, norm.weight, norm.bias, arrays, norm.sharing_ranks, -np.inf)
+
+
+def bias_shift_frames_relu(x: Tensor, bias: Tensor) -> Tensor:
+    return _ShiftFrames.apply(x, None, bias, _bias_only(as_array(bias)[:, None]), 1, 0.0)
+
+
+def norm_add_relu(
+    main: Tensor,
+    main_norm: BatchNorm,
+    side: Tensor,
+    side_norm: BatchNorm | None,
+    *,
+    unshift: bool = False,
+    skip: Tensor | None = None,
+) -> Tensor:
+    arrays, affines = _norm_arrays(main_norm, main), [main_norm.weight, main_norm.bias]
+    if side_norm is None:
+        side_arrays = _bias_only(arrays.bias[:0])
+    else:
+        side_arrays = _norm_arrays(side_norm, side)
+        affines += [side_norm.weight, side_norm.bias]
+    norms, ranks = (arrays, side_arrays), main_norm.sharing_ranks
+    return _NormAddRelu.apply(main, side, skip, norms, ranks, unshift, *affines)
