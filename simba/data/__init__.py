@@ -1,0 +1,1 @@
+"""Layouts, readers, the store of clips, and sampling. Free of torch."""

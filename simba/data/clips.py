@@ -1,0 +1,65 @@
+"""A clip, and what a model needs to know about the clips it is given."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from simba.data.layouts import Layout
+from simba.schema import Record
+
+MAX_PERSONS = 16
+MAX_FRAMES = 1_000_000
+
+# What was done to the coordinates before we got them; a model cannot undo it.
+Normalisation = Literal["raw", "centred on each frame", "scaled to the image"]
+
+
+@dataclass(frozen=True)
+class Clip:
+    name: str
+    label: int | None
+    """An index into the data's classes."""
+    keypoints: np.ndarray
+    """float32 (frames, persons, joints, coordinates). An absent person is all zeros."""
+    splits: tuple[str, ...] = ()
+
+
+class Signature(Record):
+    """What all clips of a data set have in common."""
+
+    layout: Layout
+    persons: int = Field(ge=1, le=MAX_PERSONS)
+    coordinates: Literal[2, 3]
+    normalisation: Normalisation = "raw"
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int]:
+        return self.persons, len(self.layout.joints), self.coordinates
+
+    def accepts(self, data: "Signature") -> bool:
+        return (
+            self.layout.same_skeleton(data.layout)
+            and (self.coordinates, self.normalisation) == (data.coordinates, data.normalisation)
+            and self.persons >= data.persons
+        )
+
+    def __str__(self) -> str:
+        return f"{self.layout} in {self.coordinates}D with {self.persons} person(s), {self.normalisation}"
+
+
+def with_persons(keypoints: np.ndarray, persons: int) -> np.ndarray:
+    """Adds absent persons."""
+    missing = persons - keypoints.shape[1]
+    return np.pad(keypoints, ((0, 0), (0, missing), (0, 0), (0, 0))) if missing else keypoints
+
+
+def normalisation_of(keypoints: np.ndarray) -> Normalisation | None:
+    """Whether a joint of the first person is pinned to the origin. None if nothing moves."""
+    person = keypoints[:, 0]
+    person = person[person.any((1, 2))]
+    if (person == person[:1]).all():
+        return None
+    pinned = np.abs(person).max((0, 2)) <= 1e-6 * np.abs(person).max()
+    return "centred on each frame" if pinned.any() else "raw"

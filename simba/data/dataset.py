@@ -1,0 +1,113 @@
+"""A data set: unpadded clips end to end in one memory-mapped table, and their catalogue."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from tempfile import TemporaryFile
+from typing import IO, overload
+
+import numpy as np
+
+from simba.data.clips import Clip, Signature, with_persons
+from simba.data.source import Job, Source
+
+UNLABELLED = -1
+KEYPOINT_TYPE = np.dtype("<f4")
+
+
+def fingerprint(keypoints: np.ndarray) -> int:
+    """Equal for clips of equal content, whatever their names and absent persons."""
+    seen = [person for person in keypoints.swapaxes(0, 1) if person.any()]
+    # Adding zero turns -0.0 into 0.0.
+    digest = hashlib.sha256((np.array(seen, KEYPOINT_TYPE) + 0).data).digest()
+    return int.from_bytes(digest[:8], "little")
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Everything about a data set but its keypoints."""
+
+    signature: Signature
+    classes: Sequence[str]
+    names: Sequence[str]
+    labels: np.ndarray
+    lengths: np.ndarray
+    fingerprints: np.ndarray
+    splits: dict[str, np.ndarray]
+    """The clips of each split, in order."""
+    skipped: Sequence[str] = ()
+
+
+def write_keypoints(source: Source, file: IO[bytes]) -> Catalogue:
+    """Streams the clips into `file`, one in memory at a time."""
+    names, labels, lengths, fingerprints = [], [], [], []
+    splits = defaultdict(list)
+    for number, clip in enumerate(source.clips()):
+        keypoints = with_persons(clip.keypoints, source.signature.persons)
+        file.write(np.ascontiguousarray(keypoints, KEYPOINT_TYPE).tobytes())
+        names.append(clip.name)
+        labels.append(UNLABELLED if clip.label is None else clip.label)
+        lengths.append(len(keypoints))
+        fingerprints.append(fingerprint(keypoints))
+        for split in clip.splits:
+            splits[split].append(number)
+    return Catalogue(
+        source.signature, list(source.classes), names, np.array(labels), np.array(lengths),
+        np.array(fingerprints, np.uint64), {s: np.array(splits[s]) for s in sorted(splits)},
+        source.skipped,
+    )  # fmt: skip
+
+
+class Dataset(Sequence[Clip]):
+    """A sequence of cleaned clips. `classes[clip.label]` names a clip's class."""
+
+    def __init__(self, name: str, catalogue: Catalogue, file: IO[bytes], offset: int = 0) -> None:
+        self.name, self.catalogue = name, catalogue
+        stops = np.cumsum(catalogue.lengths)
+        self.spans = np.stack([stops - catalogue.lengths, stops], axis=1)
+        shape = (int(stops[-1]), *catalogue.signature.frame_shape)
+        self.table = np.asarray(np.memmap(file, KEYPOINT_TYPE, "r", offset, shape))
+
+    @classmethod
+    def collect(cls, source: Source) -> "Dataset":
+        """Reads a source into a temporary file, so that a large one does not fill the memory."""
+        with TemporaryFile() as file:
+            catalogue = write_keypoints(source, file)
+            file.flush()
+            return cls(source.name, catalogue, file)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.catalogue.classes)
+
+    @cached_property
+    def _members(self) -> dict[str, set[int]]:
+        return {split: set(clips.tolist()) for split, clips in self.catalogue.splits.items()}
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    @overload
+    def __getitem__(self, number: int) -> Clip: ...
+    @overload
+    def __getitem__(self, number: slice) -> list[Clip]: ...
+    def __getitem__(self, number: int | slice) -> Clip | list[Clip]:
+        if isinstance(number, slice):
+            return [self[n] for n in range(len(self))[number]]
+        number = range(len(self))[number]
+        (start, stop), label = self.spans[number], int(self.catalogue.labels[number])
+        return Clip(
+            self.catalogue.names[number],
+            None if label == UNLABELLED else label,
+            self.table[start:stop].copy(),
+            tuple(split for split, clips in self._members.items() if number in clips),
+        )
+
+    def as_source(self) -> Source:
+        def jobs() -> Iterator[Job]:
+            for number, name in enumerate(self.catalogue.names):
+                yield Job(f"{self.name}: {name}", partial(self.__getitem__, number))
+
+        return Source(self.name, self.catalogue.signature, self.classes, jobs(), len(self))

@@ -1,0 +1,136 @@
+"""Finds the header and the numbers in a text table, however it was saved."""
+
+import csv
+import io
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from simba.data.clips import MAX_FRAMES
+from simba.errors import SimbaError
+
+_MISSING = {"", "nan", "na", "n/a", "#n/a", "none", "null", "-", "?"}
+_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+FEWEST_NUMBERS = 4  # Two joints in 2D; a line with fewer is a title or a footer.
+LINES_SAMPLED = 50
+
+
+class Table(NamedTuple):
+    header: list[str] | None
+    values: np.ndarray
+    """float64, with NaN for an empty cell. Columns of text are left out."""
+
+
+def _cells(lines: list[str], separator: str) -> list[list[str]]:
+    if separator == " ":
+        return [line.split() for line in lines]
+    try:
+        return [
+            next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            for line in lines
+        ]
+    except csv.Error as error:
+        raise SimbaError(f"is not a table ({error})") from None
+
+
+def _numbers_in(cells: list[str]) -> int:
+    return sum(_NUMBER.fullmatch(cell.strip()) is not None for cell in cells)
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that leaves the fewest cells that are not numbers; a comma may be a decimal one."""
+    longest = max(
+        lines[:: max(1, len(lines) // LINES_SAMPLED)], key=lambda s: sum(map(s.count, "123456789"))
+    )
+
+    def share_of_numbers(separator: str) -> float:
+        cells = [c for c in _cells([longest], separator)[0] if c.strip().lower() not in _MISSING]
+        numbers = _numbers_in(cells)
+        return numbers / len(cells) if numbers >= FEWEST_NUMBERS else 0
+
+    return max("\t;|, ", key=share_of_numbers)
+
+
+def _is_text(cell: str) -> bool:
+    return cell.strip().lower() not in _MISSING and not _NUMBER.fullmatch(cell.strip())
+
+
+def _is_frame(cells: list[str], width: int) -> bool:
+    """False of titles, headers and footers."""
+    numbers = texts = 0
+    for cell in cells:
+        if _NUMBER.fullmatch(cell.strip()):
+            numbers += 1
+        else:
+            texts += cell.strip().lower() not in _MISSING
+        if numbers >= FEWEST_NUMBERS > texts:
+            return True
+    # A frame in which nobody was detected has no more than its number, or the word NaN.
+    return len(cells) == width and not texts and any(map(str.strip, cells))
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """pandas names columns 0, 1, 2 and so on."""
+    named = [cell.strip() for cell in cells if _NUMBER.fullmatch(cell.strip())]
+    return len(named) >= FEWEST_NUMBERS and any(
+        named == [str(first + n) for n in range(len(named))] for first in (0, 1)
+    )
+
+
+def _column(cells: tuple[str, ...], line_numbers: list[int]) -> np.ndarray | None:
+    """None for a column of text."""
+    try:
+        return np.array(cells, np.float64)
+    except ValueError:
+        texts = [_is_text(cell) for cell in cells]
+    if sum(texts) == sum(cell.strip().lower() not in _MISSING for cell in cells) > 0:
+        return None
+    if any(texts):
+        row = texts.index(True)
+        raise SimbaError(f"has {cells[row]!r} at line {line_numbers[row]}, where a number belongs")
+    plain = [cell.strip().lower().replace(",", ".").replace("−", "-") for cell in cells]
+    return np.array(["nan" if cell in _MISSING else cell for cell in plain], np.float64)
+
+
+def parse_table(content: bytes) -> Table:
+    text = content.decode("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise SimbaError("is not UTF-8 text; save it as CSV in UTF-8")
+    lines = io.StringIO(text, newline=None).read().split("\n")
+    if len(lines) > 2 * MAX_FRAMES:
+        raise SimbaError(f"has {len(lines):,} lines; a clip has at most {MAX_FRAMES:,} frames")
+    rows = _cells(lines, _separator(lines))
+    widths = Counter(len(cells) for cells in rows if len(cells) >= FEWEST_NUMBERS)
+    width = widths.most_common(1)[0][0] if widths else 0
+    frames = [n for n, cells in enumerate(rows) if _is_frame(cells, width)]
+    if frames and _counts_columns(rows[frames[0]]):
+        frames = [n for n in frames if rows[n] != rows[frames[0]]]
+    if not frames:
+        raise SimbaError("has no rows of numbers")
+
+    width = Counter(len(rows[n]) for n in frames).most_common(1)[0][0]
+    stubs = [
+        n
+        for n in range(frames[0], len(rows))
+        if 0 < _numbers_in(rows[n][:1]) and len(rows[n]) < FEWEST_NUMBERS
+    ]
+    for n in sorted(frames + stubs):
+        if len(rows[n]) < width or any(map(str.strip, rows[n][width:])):
+            raise SimbaError(f"has {len(rows[n])} values at line {n + 1}, but {width} elsewhere")
+    line_numbers = [n + 1 for n in frames]
+    columns = [
+        _column(cells, line_numbers)
+        for cells in zip(*(rows[n][:width] for n in frames), strict=True)
+    ]
+    kept = [number for number, column in enumerate(columns) if column is not None]
+    values = np.stack([column for column in columns if column is not None], axis=1)
+
+    # DeepLabCut and pandas spread a header over several lines.
+    above = [
+        cells for cells in rows[: frames[0]] if 2 * sum(map(bool, cells)) > width <= len(cells) + 1
+    ]
+    padded = [[""] * (width - len(cells)) + cells for cells in above]
+    header = [" ".join(cells[number].strip() for cells in padded) for number in kept]
+    return Table(header if above else None, values)

@@ -1,0 +1,160 @@
+"""Turns clips of any length into the network's input, for training and for scoring alike.
+
+`plan_batch` decides in NumPy which frames to read and how to move them. `apply_plan` carries
+that out for a whole batch, on NumPy arrays or on torch tensors on any device.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from simba.data.layouts import Layout
+from simba.schema import Record
+
+Rotation = Literal["none", "view", "tilt"]
+VIEW_DEGREES = 60
+TILT_RADIANS = 0.3
+TEST_WINDOW = 0.95
+
+
+class Preprocessing(Record):
+    """The part of sampling that a model needs again when it scores."""
+
+    frames: int = Field(52, ge=2, le=4096)
+    """The length that every clip is resampled to."""
+    sampling: Literal["pick", "window"] = "pick"
+    """`pick` takes single frames from the whole clip; `window` crops it and interpolates."""
+    scaling: Literal["axes", "body", "none"] = "axes"
+    """`axes` stretches each axis to [-1, 1]; `body` divides all by the first person's size."""
+    absent_person: Literal["zeros", "copy"] = "zeros"
+    """`copy` fills the place of a person who never appears with the first one."""
+
+
+class Augmentation(NamedTuple):
+    rotation: Rotation
+    generators: Sequence[np.random.Generator]
+    """One for each clip, so that a clip's draws do not depend on its batch."""
+
+
+class Plan(NamedTuple):
+    """Each array's first axis is the clip."""
+
+    before: Any  # (frames, 1): rows of the frame table.
+    after: Any
+    blend: Any  # (frames, 1, 1, 1): the share of `after`.
+    persons: Any  # (1, persons): whose joints fill each place.
+    origin: Any  # (1, 1, 1, coordinates): subtracted first.
+    matrix: Any  # (coordinates, coordinates)
+    offset: Any  # (1, 1, 1, coordinates): added last.
+
+
+def _positions(length: int, how: Preprocessing, random: np.random.Generator | None) -> np.ndarray:
+    """Which frames to read; a fraction lies between two."""
+    if how.sampling == "pick":
+        if random:
+            return np.sort(random.integers(length, size=how.frames))
+        return np.linspace(0, length - 1, how.frames).astype(int)
+    if random:
+        kept = min(max(math.floor(length * random.uniform(0.5, 1)), how.frames), length)
+        start = int(random.integers(length - kept + 1))
+    else:
+        start = int((1 - TEST_WINDOW) * length / 2)
+        kept = length - 2 * start
+    return start + np.clip((np.arange(how.frames) + 0.5) * kept / how.frames - 0.5, 0, kept - 1)
+
+
+def _turn(axis: int, angle: float) -> np.ndarray:
+    matrix, i, j = np.eye(3), (axis + 1) % 3, (axis + 2) % 3
+    matrix[i, i] = matrix[j, j] = math.cos(angle)
+    matrix[i, j], matrix[j, i] = math.sin(angle), -math.sin(angle)
+    return matrix
+
+
+def _rotation(
+    kind: Rotation, coordinates: int, layout: Layout, random: np.random.Generator | None
+) -> np.ndarray:
+    if not random or kind == "none":
+        return np.eye(coordinates)
+    if coordinates == 2:
+        return _turn(2, random.uniform(-TILT_RADIANS, TILT_RADIANS))[:2, :2]
+    if kind == "tilt":
+        x, y, z = random.uniform(-TILT_RADIANS, TILT_RADIANS, 3)
+        return _turn(0, x) @ _turn(1, y) @ _turn(2, z)
+    yaw, pitch = np.radians(random.integers(-VIEW_DEGREES, VIEW_DEGREES + 1, 2))
+    up = "xyz".index(layout.up[-1])
+    return _turn(up, yaw) @ _turn(1 if up == 0 else 0, pitch)
+
+
+def body_size(clip: np.ndarray) -> float:
+    """The root mean square distance of the first person's joints from their centre."""
+    present = clip.reshape(*clip.shape[:2], -1).any(-1)
+    lead = present.any(0).argmax()
+    poses = np.ascontiguousarray(clip[present[:, lead], lead].swapaxes(1, 2))
+    return math.sqrt(poses.var(-1).sum(-1).mean())
+
+
+def _placement(
+    clip: np.ndarray, present: np.ndarray, matrix: np.ndarray, how: Preprocessing, layout: Layout
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The origin, matrix and offset that centre, rotate and scale a clip."""
+    offset = np.zeros(len(matrix))
+    if not present.any():
+        return offset, matrix, offset
+    lead = present.any(0).argmax()
+    origin = clip[present[:, lead].argmax(), lead, layout.origin_joint]
+    if how.scaling == "axes":
+        points = matrix.T @ (clip[present].reshape(-1, len(matrix)) - origin).T
+        low, high = points.min(1), points.max(1)
+        flat = high - low <= 1e-6 * (high - low).max()
+        scale = np.divide(2, high - low, out=np.zeros_like(low), where=~flat)
+        return origin, matrix * scale, -(low + high) / 2 * scale
+    if how.scaling == "body":
+        return origin, matrix / (body_size(clip) or 1), offset
+    return origin, matrix, offset
+
+
+def plan_batch(
+    table: np.ndarray,
+    spans: np.ndarray,
+    how: Preprocessing,
+    layout: Layout,
+    augmentation: Augmentation | None = None,
+) -> Plan:
+    """`table` holds clips end to end, and `spans` the (start, stop) rows of those to use."""
+    rotation, generators = augmentation or ("none", [None] * len(spans))
+    rows = []
+    for (start, stop), random in zip(spans, generators, strict=True):
+        clip = table[start:stop]
+        present = clip.reshape(*clip.shape[:2], -1).any(-1)
+        positions = start + _positions(len(clip), how, random)
+        persons = np.arange(clip.shape[1])
+        if how.absent_person == "copy":
+            persons[~present.any(0)] = 0
+        turn = _rotation(rotation, clip.shape[3], layout, random)
+        rows.append((positions, persons, *_placement(clip, present, turn, how, layout)))
+    positions, persons, origin, matrix, offset = map(np.array, zip(*rows, strict=True))
+    return Plan(
+        before=np.floor(positions).astype(np.int64)[..., None],
+        after=np.ceil(positions).astype(np.int64)[..., None],
+        blend=(positions % 1).astype(np.float32)[..., None, None, None],
+        persons=persons[:, None],
+        origin=origin.astype(np.float32)[:, None, None, None],
+        matrix=matrix.astype(np.float32),
+        offset=offset.astype(np.float32)[:, None, None, None],
+    )
+
+
+def apply_plan(table: Any, plan: Plan) -> Any:
+    """Gives (clips, frames, persons, joints, coordinates). Absent persons stay zero."""
+
+    def placed(rows: Any) -> Any:
+        x = table[rows, plan.persons]
+        present = (x != 0).reshape(*x.shape[:3], 1, 1, -1).any(-1)
+        turned = (x - plan.origin).reshape(len(x), -1, x.shape[-1]) @ plan.matrix
+        return (turned.reshape(x.shape) + plan.offset) * present
+
+    before = placed(plan.before)
+    return before + (placed(plan.after) - before) * plan.blend
