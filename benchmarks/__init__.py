@@ -1,0 +1,1 @@
+"""Speed measurements, and the bridge to the baseline that the tests share."""

@@ -1,0 +1,3 @@
+from simba.cli import main
+
+main(prog_name="simba")

@@ -1,0 +1,109 @@
+"""What a model file says about itself. Free of torch, so that every runtime shares it."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+from safetensors import SafetensorError, safe_open
+
+from simba.data.clips import Signature
+from simba.data.sampling import Preprocessing
+from simba.data.splits import Selection
+from simba.errors import SimbaError, suggestion
+from simba.models.architecture import STREAMS, Architecture, Stream
+from simba.schema import Versioned
+from simba.settings import TrainSettings
+
+METADATA_KEY = "simba"
+MODEL_FILE = "model.safetensors"
+
+
+class Card(Versioned):
+    streams: tuple[Stream, ...] = Field(min_length=1)
+    classes: tuple[str, ...]
+    signature: Signature
+    preprocess: Preprocessing
+    model: Architecture
+    body_size: float
+    """Typical of the training clips, in their unit."""
+    train: TrainSettings
+    seed: int
+    selection: Selection
+    data: str
+    """A digest of the training and test clips."""
+    init: str | None = None
+    """A digest of the weights that were fine-tuned."""
+    trained_on: str
+    """The training clips' fingerprints, as base64 of little-endian uint64."""
+
+    def saw(self, fingerprints: np.ndarray) -> np.ndarray:
+        """Which of these clips were trained on."""
+        return np.isin(fingerprints, self.fingerprints())
+
+    def fingerprints(self) -> np.ndarray:
+        return np.frombuffer(base64.b64decode(self.trained_on), "<u8")
+
+    def for_streams(self, *streams: Stream) -> "Card":
+        return self.model_copy(update={"streams": streams})
+
+    def recipe_differences(self, other: "Card") -> list[str]:
+        """Leaves out the stream, the precision, and whatever the data's digest stands for."""
+        ignored = ("streams", "train.precision", "selection", "body_size", "trained_on")
+        return [line for line in self.differences(other) if not line.startswith(ignored)]
+
+
+def pack_fingerprints(fingerprints: np.ndarray) -> str:
+    return base64.b64encode(np.unique(fingerprints).astype("<u8").tobytes()).decode()
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+    except SafetensorError as error:
+        raise SimbaError(f"{path} is damaged or is no safetensors file ({error}).") from None
+    if METADATA_KEY not in metadata:
+        raise SimbaError(f"{path} was not written by Simba.")
+    return metadata
+
+
+def read_card(path: Path) -> Card:
+    return Card.from_json(read_metadata(path)[METADATA_KEY], path)
+
+
+def pick_streams(
+    have: Sequence[Stream], wanted: Sequence[str] | None, origin: Path
+) -> list[Stream]:
+    for stream in wanted or ():
+        if stream not in have:
+            raise SimbaError(f"{origin} has no stream {stream}. {suggestion(stream, have)}")
+    return [stream for stream in have if not wanted or stream in wanted]
+
+
+def read_cards(path: Path, streams: Sequence[str] | None = None) -> dict[Path, Card]:
+    """The weight files of a run folder, a stream's folder or a single file."""
+    if not path.exists():
+        raise SimbaError(f"{path} does not exist.")
+    if path.is_file() or (path / MODEL_FILE).is_file():
+        file = path if path.is_file() else path / MODEL_FILE
+        card = read_card(file)
+        pick_streams(card.streams, streams, path)
+        return {file: card}
+    started = [stream for stream in STREAMS if (path / stream).is_dir()]
+    if not started:
+        raise SimbaError(f"{path} is not a run folder: it has no <stream>/{MODEL_FILE}.")
+    cards: dict[Path, Card] = {}
+    for stream in pick_streams(started, streams, path):
+        if not (file := path / stream / MODEL_FILE).is_file():
+            raise SimbaError(
+                f"The {stream} stream of {path} is unfinished. Run the same training command "
+                "again, or name the finished streams with --streams."
+            )
+        cards[file] = read_card(file)
+        first = next(iter(cards.values()))
+        for line in first.differences(cards[file]):
+            if line.startswith(("classes", "signature", "preprocess", "data")):
+                raise SimbaError(f"{file} cannot be fused with the other streams: {line}.")
+    return cards

@@ -1,0 +1,165 @@
+"""The command line. Commands import what they need when they run, so that help is instant."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from simba import __version__
+from simba.errors import SimbaError
+
+_PATH = click.Path(path_type=Path)
+
+
+class Command(click.Command):
+    """Logs to standard error, and turns a user's mistake into one message."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("simba"), logging.StreamHandler()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly on this one.
+        except (SimbaError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+        finally:
+            log.removeHandler(handler)
+
+
+def _options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+reading_options = _options(
+    click.option(
+        "--layout", metavar="NAME_OR_FILE", help="The skeleton, if the data does not say."
+    ),
+    click.option("--persons", type=int, metavar="M", help="The persons of a clip."),
+    click.option("--columns", metavar="xy|xyc|xyz|xyzc", help="A joint's values; c is confidence."),
+)
+scoring_options = _options(
+    click.option("--streams", metavar="joint,bone", help="The streams to fuse; by default all."),
+    click.option("--precision", default="auto", metavar="auto|fp32|bf16|fp16"),
+    click.option("--device", metavar="cpu|cuda", help="By default a GPU, if there is one."),
+)
+test_option = click.option("--test", multiple=True, metavar="GLOB", help="Names of the test clips.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Train and use Simba, a skeleton action recogniser."""
+
+
+main.command_class = Command
+
+
+@main.command()
+@click.argument("arguments", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
+@click.option("--local_rank", hidden=True, expose_value=False)  # DeepSpeed's launcher adds it.
+def train(arguments: tuple[str, ...]) -> None:
+    """Train each stream, then fuse and score them.
+
+    CONFIG is a YAML file or one of demo (the default), custom, nw_ucla, nw_ucla_small,
+    ntu60_xsub, ntu60_xview, ntu120_xsub and ntu120_xset. The same command resumes a run.
+    """
+    from simba.config import load_config
+
+    config = load_config(arguments)
+    config.data.sources()  # A mistake in the settings need not wait for torch to load.
+    from simba.deploy.evaluation import format_results
+    from simba.training import run
+    from simba.training.ranks import Ranks
+    from simba.training.stopping import StoppedError, stop_file_exists
+
+    ranks = Ranks()
+    try:
+        results = run.train(config, ranks)
+    except StoppedError as stop:
+        ranks.close()
+        logging.getLogger("simba").info("%s The same command resumes it.", stop)
+        sys.exit(0 if stop_file_exists() else 128 + signal.SIGTERM)
+    ranks.close()
+    if results and ranks.is_main:
+        click.echo(format_results(results))
+
+
+@main.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.option("--out", required=True, type=_PATH, metavar="DATA", help="The file to write.")
+@reading_options
+@test_option
+def prepare(sources: tuple[str, ...], out: Path, test: tuple[str, ...], **reading: Any) -> None:
+    """Clean clips once, into a data set that opens instantly."""
+    from simba.data.sources import open_source, read_options
+    from simba.data.store import write_store
+    from simba.data.summary import summarise
+
+    source = open_source(sources, read_options(**reading))
+    click.echo(summarise(write_store(source, out, test)))
+
+
+def _open_model(path: Path, reading: dict[str, Any]) -> tuple[Any, Any]:
+    """The model, and the options that read clips for it."""
+    from simba.data.sources import read_options
+    from simba.deploy.model import load
+
+    scoring = {key: reading.pop(key) for key in ("streams", "precision", "device")}
+    options = read_options(**reading)
+    model = load(path, **scoring)
+    return model, replace(options, model=model.card.signature)
+
+
+@main.command()
+@click.argument("model_path", type=_PATH, metavar="MODEL")
+@click.argument("data", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@click.option("--split", metavar="NAME", help="The protocol to test on, such as xsub.")
+@test_option
+@scoring_options
+@reading_options
+def evaluate(
+    model_path: Path, data: tuple[str, ...], as_json: bool, split: str | None,
+    test: tuple[str, ...], **settings: Any,
+) -> None:  # fmt: skip
+    """Measure a model's accuracy on labelled clips."""
+    from simba.data.sources import open_dataset
+    from simba.deploy import evaluation
+
+    model, options = _open_model(model_path, settings)
+    dataset = open_dataset(data, options)
+    clips = evaluation.clips_to_test(model.card, dataset, split, test)
+    evaluation.model_labels(model.card, dataset, clips)  # Refuses other classes before scoring.
+    scores = model.stream_scores((dataset[n].keypoints for n in clips), len(clips))
+    results = evaluation.accuracies(model.card, dataset, clips, scores)
+    click.echo(json.dumps(results, indent=2) if as_json else evaluation.format_results(results))
+
+
+@main.command()
+@click.argument("model_path", type=_PATH, metavar="MODEL")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("--out", type=_PATH, help="The CSV file to write; by default standard output.")
+@scoring_options
+@reading_options
+def predict(model_path: Path, inputs: tuple[str, ...], out: Path | None, **settings: Any) -> None:
+    """Score clips, and write each one's probabilities as CSV."""
+    from simba.data.sources import open_source
+    from simba.deploy.scores_csv import output_file, write_scores
+
+    model, options = _open_model(model_path, settings)
+    source = open_source(inputs, options)
+    with output_file(out) as file:
+        write_scores(model, source, file)

@@ -1,0 +1,58 @@
+"""Scores with PyTorch."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from simba.card import Card
+from simba.errors import SimbaError
+from simba.models.blocks import Pointwise
+from simba.models.weights import load_network
+from simba.ops import hardware
+from simba.ops.dispatch import use_kernels
+
+GPU_BATCH = 256
+CPU_PERSON_FRAMES = 1024  # Keeps a batch's activations in the cache.
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise SimbaError(f"Unknown device {name}. Use cpu, cuda or cuda:N.") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise SimbaError(f"PyTorch sees no GPU {name}. Use the device cpu.")
+    return device
+
+
+def cast_products(network: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Does once what autocast would do to the matrix products' weights on every call."""
+    for name, module in network.named_modules():
+        if isinstance(module, Pointwise | torch.nn.Linear) and name != "head":
+            module.weight.data = module.weight.data.to(dtype)
+
+
+class TorchRuntime:
+    def __init__(self, cards: dict[Path, Card], precision: str, device: str | None) -> None:
+        first = next(iter(cards.values()))
+        self.card = first.for_streams(*(card.streams[0] for card in cards.values()))
+        self.device = _device(device)
+        self.dtype = hardware.resolve_precision(precision, self.device)
+        self.networks = [load_network(path, card) for path, card in cards.items()]
+        for network in self.networks:
+            cast_products(network.to(self.device, hardware.parameter_dtype(self.dtype)), self.dtype)
+        clip_size = first.preprocess.frames * first.signature.persons
+        self.batch_size = (
+            GPU_BATCH if self.device.type == "cuda" else -(-CPU_PERSON_FRAMES // clip_size)
+        )
+
+    def __call__(self, batch: np.ndarray, brief: bool) -> np.ndarray:
+        with (
+            torch.inference_mode(),
+            hardware.autocast(self.device, self.dtype),
+            use_kernels(not brief),
+        ):
+            clips = torch.from_numpy(batch).to(self.device)
+            logits = torch.stack([network(clips) for network in self.networks], dim=1)
+            return logits.softmax(-1).float().cpu().numpy()

@@ -1,0 +1,1 @@
+"""The network, readable against the paper."""

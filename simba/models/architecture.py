@@ -1,0 +1,44 @@
+"""The network's sizes. Free of torch, so that any runtime can read them."""
+
+import math
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, PositiveInt, model_validator
+
+from simba.schema import Record, TypedList
+
+Stream = Literal["joint", "bone", "joint_motion", "bone_motion"]
+STREAMS: tuple[Stream, ...] = get_args(Stream)
+
+
+class Architecture(Record):
+    """The defaults are the paper's."""
+
+    channels: int = Field(216, ge=4, le=4096)
+    """C, the width of a layer."""
+    bottleneck: int | None = Field(None, ge=1, le=1024)
+    """D, the width at the bottom of the U. By default it follows from `mamba_width`."""
+    mamba_width: int = Field(500, ge=1, le=8192)
+    """About how many features of a frame reach Mamba, whatever the skeleton: joints times D."""
+    layers: int = Field(10, ge=1, le=100)
+    strided_layers: Annotated[tuple[PositiveInt, ...] | None, TypedList] = None
+    """The layers, counted from 1, that halve the frames. By default at 50% and 80% of the depth."""
+    mamba: bool = True
+    """False removes I-Mamba, which leaves U-ShiftGCN."""
+    gate: bool = False
+    """The partition gate. It needs a layout with `parts`."""
+
+    @model_validator(mode="after")
+    def _strides_name_layers(self) -> Self:
+        if max(self.strided_layers or [0]) > self.layers:
+            raise ValueError(f"strided_layers must not exceed layers ({self.layers})")
+        return self
+
+    def bottleneck_for(self, joints: int) -> int:
+        return self.bottleneck or max(1, round(self.mamba_width / joints))
+
+    def strides(self) -> list[int]:
+        strided = self.strided_layers
+        if strided is None:
+            strided = tuple({math.ceil(self.layers / 2), round(self.layers * 0.8)} - {1})
+        return [2 if layer + 1 in strided else 1 for layer in range(self.layers)]

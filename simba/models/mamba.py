@@ -1,0 +1,61 @@
+"""I-Mamba: the standard Mamba-1 block across the frames of a clip."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from simba.ops.dispatch import widened
+from simba.ops.products import linear
+from simba.ops.scan import selective_scan
+
+EXPANSION, STATES, CONV_WIDTH = 2, 16, 4
+
+
+class Mamba(nn.Module):
+    """Takes (frames, batch, width). Parameters have mamba-ssm's names and shapes."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        inner, self.rank = EXPANSION * width, math.ceil(width / 16)
+        self.in_proj = nn.Linear(width, 2 * inner, bias=False)
+        self.conv1d = nn.Conv1d(inner, inner, CONV_WIDTH, groups=inner)
+        self.x_proj = nn.Linear(inner, self.rank + 2 * STATES, bias=False)
+        self.dt_proj = nn.Linear(self.rank, inner)
+        self.out_proj = nn.Linear(inner, width, bias=False)
+        self.A_log = nn.Parameter(torch.arange(1, STATES + 1).log().expand(inner, -1).clone())
+        self.D = nn.Parameter(torch.ones(inner))
+        # Steps start log-uniform in [0.001, 0.1]; the bias is their inverse softplus.
+        steps = 10 ** (torch.rand(inner) * 2 - 3)
+        self.dt_proj.bias = nn.Parameter(steps.expm1().log())
+
+    def forward(self, x: Tensor) -> Tensor:
+        u, gate = linear(x, self.in_proj.weight).chunk(2, dim=-1)
+        padded = F.pad(u, (0, 0, 0, 0, CONV_WIDTH - 1, 0))
+        taps = self.conv1d.weight[:, 0].T.contiguous()
+        u = F.silu(
+            sum(
+                (padded[k : k + len(x)] * taps[k] for k in range(CONV_WIDTH)),
+                self.conv1d.bias,
+            )
+        ).to(u.dtype)
+        low_rank, b, c = linear(u, self.x_proj.weight).split([self.rank, STATES, STATES], dim=-1)
+        delta = linear(low_rank, self.dt_proj.weight)
+        y = selective_scan(u, delta, gate, b, c, -self.A_log.exp(), self.D, self.dt_proj.bias)
+        return linear(y, self.out_proj.weight)
+
+
+class IntermediateMamba(nn.Module):
+    """Eq. 10: `RMSNorm(Mamba(x)) + x`, with each frame flattened joint by joint."""
+
+    def __init__(self, channels: int, joints: int) -> None:
+        super().__init__()
+        self.mamba = Mamba(joints * channels)
+        self.norm = nn.RMSNorm(joints * channels, eps=1e-5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        channels, joints, frames, _ = x.shape
+        features = x.transpose(0, 1).reshape(joints * channels, -1).T
+        y = self.norm(widened(self.mamba(features.unflatten(0, (frames, -1)))))
+        return x + y.to(x.dtype).unflatten(-1, (joints, channels)).permute(3, 2, 0, 1)

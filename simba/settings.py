@@ -1,0 +1,93 @@
+"""Every setting of a training run. The defaults are the paper's, for NW-UCLA."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from simba.data.clips import MAX_PERSONS
+from simba.data.sampling import Preprocessing, Rotation
+from simba.data.splits import Selection
+from simba.errors import SimbaError
+from simba.models.architecture import STREAMS, Architecture, Stream
+from simba.schema import Record, TypedList
+
+Precision = Literal["auto", "fp32", "bf16", "fp16", "fp64"]
+
+
+def _one_or_several(value: object) -> object:
+    """A path may hold a comma, so only brackets make a list."""
+    return [value] if isinstance(value, str) and not value.startswith("[") else value
+
+
+class DataSettings(Selection):
+    path: Annotated[tuple[str, ...] | None, TypedList, BeforeValidator(_one_or_several)] = None
+    """A prepared data set, or any sources that `simba prepare` reads: one, or `[a,b]`."""
+    layout: str | None = None
+    """A built-in layout or a YAML file, where the data does not say."""
+    persons: int | None = Field(None, ge=1, le=MAX_PERSONS)
+    """The persons of a clip, where the data does not say, or how many of them to keep."""
+    columns: Literal["xy", "xyc", "xyz", "xyzc"] | None = None
+    """The values of one joint, where the data does not say; c is a confidence."""
+
+    def sources(self) -> tuple[str, ...]:
+        if not self.path:
+            raise SimbaError("Say where the clips are, with data.path=...")
+        return self.path
+
+    def selection(self) -> Selection:
+        return Selection(**self.model_dump(include=set(Selection.model_fields)))
+
+
+class TrainSettings(Record):
+    epochs: PositiveInt = 400
+    passes: PositiveInt | None = 5
+    """Passes over the data in one epoch. With null, as many as make 50 steps."""
+    max_steps: PositiveInt | None = None
+    """Ends each stream early. The schedule still follows `epochs`."""
+    batch_size: PositiveInt = 16
+    """Global, whatever the number of ranks."""
+    accumulate: PositiveInt = 1
+    """Splits a batch into this many pieces to save memory. Each has its own norm statistics."""
+    sync_norms: bool = True
+    """Ranks share their norm statistics. False is faster, but results depend on the ranks."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """SGD has Nesterov momentum 0.9."""
+    lr: PositiveFloat = 0.025
+    weight_decay: NonNegativeFloat = 4e-4
+    schedule: Literal["steps", "cosine"] = "steps"
+    warmup_epochs: int = Field(5, ge=0)
+    decay_epochs: Annotated[tuple[PositiveInt, ...], TypedList] = (110,)
+    """With `steps`, the learning rate falls tenfold after each of these."""
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    rotation: Rotation = "view"
+    """`view` turns a clip by up to 60 degrees about two axes; `tilt` by 0.3 rad about all."""
+    precision: Precision = "auto"
+    """`auto` is bf16 where the hardware has it. Parameters stay in fp32 or, with fp64, fp64."""
+
+
+class ClusterSettings(Record):
+    launcher: Literal["accelerate", "deepspeed"] = "accelerate"
+    """What the SLURM scripts start on each node."""
+    zero_stage: int = Field(1, ge=0, le=2)
+    """The ZeRO stage under the `deepspeed` launcher."""
+    ranks_per_node: PositiveInt | None = None
+    """How many processes a SLURM node runs: by default one for each GPU, or else one."""
+
+
+class Config(Record):
+    out: str = "runs/simba"
+    """The run's folder; by default `runs/` and the config's name."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    streams: Annotated[tuple[Stream, ...], TypedList] = Field(STREAMS, min_length=1)
+    init: str | None = None
+    """A trained model to fine-tune. It brings its own `model` and `preprocess` settings."""
+    score: bool = True
+    """Scores and fuses the streams on the test clips after training."""
+    checkpoint_seconds: NonNegativeFloat = 30
+    """The time between checkpoints."""
+    tensorboard: bool = True
+    data: DataSettings = DataSettings()
+    preprocess: Preprocessing = Preprocessing()
+    model: Architecture = Architecture()
+    train: TrainSettings = TrainSettings()
+    cluster: ClusterSettings = ClusterSettings()

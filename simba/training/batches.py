@@ -1,0 +1,72 @@
+"""A rank's share of each training batch."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from simba.card import Card
+from simba.data.dataset import Dataset
+from simba.data.sampling import Augmentation, apply_plan, plan_batch
+from simba.errors import SimbaError
+from simba.settings import TrainSettings
+from simba.training.schedule import Schedule
+
+_ORDER, _AUGMENTATION = range(2)  # Keep the two kinds of random key apart.
+
+
+def check_shareable(train: TrainSettings, ranks: int) -> None:
+    if train.batch_size % (ranks * train.accumulate):
+        raise SimbaError(
+            f"train.batch_size is {train.batch_size}, which {ranks} rank(s) with train.accumulate="
+            f"{train.accumulate} cannot share equally. Change it or the number of ranks."
+        )
+
+
+class Batches:
+    """Order and augmentation follow from the seed, the epoch and the sample, never the rank."""
+
+    def __init__(
+        self, dataset: Dataset, clips: np.ndarray, card: Card, rank: int, ranks: int
+    ) -> None:
+        check_shareable(card.train, ranks)
+        self.dataset, self.clips, self.card, self.rank, self.ranks = (
+            dataset,
+            clips,
+            card,
+            rank,
+            ranks,
+        )
+        self.schedule = Schedule(card.train, len(clips))
+        places = {name: place for place, name in enumerate(card.classes)}
+        self.labels = np.array([places.get(name, -1) for name in dataset.classes])[
+            dataset.catalogue.labels[clips]
+        ]
+        self._epoch, self._order = -1, np.empty(0, int)
+
+    def _samples(self, epoch: int, place: int) -> np.ndarray:
+        """Sample s is clip `s mod clips` in pass `s // clips`."""
+        if epoch != self._epoch:
+            random = np.random.default_rng([self.card.seed, _ORDER, epoch])
+            self._epoch = epoch
+            self._order = random.permutation(len(self.clips) * self.schedule.passes)
+        size = self.card.train.batch_size
+        batch = self._order[place * size : (place + 1) * size]
+        return batch.reshape(self.card.train.accumulate, self.ranks, -1)[:, self.rank].flatten()
+
+    def at(self, step: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The clips and labels of all accumulation pieces, one after the other."""
+        card, table = self.card, self.dataset.table
+        epoch, place = divmod(step, self.schedule.epoch_steps)
+        samples = self._samples(epoch, place)
+        generators = [np.random.default_rng([card.seed, _AUGMENTATION, epoch, s]) for s in samples]
+        chosen = samples % len(self.clips)
+        plan = plan_batch(
+            table, self.dataset.spans[self.clips[chosen]], card.preprocess, card.signature.layout,
+            Augmentation(card.train.rotation, generators),
+        )  # fmt: skip
+        return _send(apply_plan(table, plan), device), _send(self.labels[chosen], device)
+
+
+def _send(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -1,0 +1,78 @@
+"""The optimiser step under DeepSpeed's ZeRO stages 0, 1 and 2."""
+
+import logging
+from typing import Any
+
+import deepspeed
+import torch
+from deepspeed.utils import safe_get_full_optimizer_state, safe_set_full_optimizer_state
+from torch import Tensor, nn
+
+from simba.errors import SimbaError
+from simba.settings import TrainSettings
+from simba.training.engine import Engine, Objective
+from simba.training.ranks import Ranks
+
+BUCKET_VALUES = 5_000_000  # DeepSpeed's default would allocate 2 GB.
+
+
+class DeepSpeedEngine(Engine):
+    def __init__(self, network: nn.Module, train: TrainSettings, ranks: Ranks, stage: int) -> None:
+        if train.precision == "fp64":
+            raise SimbaError("DeepSpeed has no fp64. Change train.precision, or use DDP.")
+        self.stage = stage
+        super().__init__(network, train, ranks)
+        if stage:
+            # ZeRO would link its flat state to the parameters only after the first step.
+            self.objective.optimizer._lazy_init_hp_params_optimizer_state()
+        if self.scaler.is_enabled():
+            self.optimizer.register_step_pre_hook(self._unscale)
+
+    def _distribute(self, objective: Objective) -> Any:
+        logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+        # No bf16 or fp16 section: it would cast the parameters and the norm statistics.
+        config = {
+            "train_batch_size": self.train.batch_size,
+            "gradient_accumulation_steps": self.train.accumulate,
+            "gradient_clipping": 0.0,  # Its default is 1.
+            "zero_allow_untested_optimizer": True,
+            "zero_optimization": {
+                "stage": self.stage,
+                "reduce_bucket_size": BUCKET_VALUES,
+                "allgather_bucket_size": BUCKET_VALUES,
+            },
+        }
+        return deepspeed.initialize(model=objective, optimizer=self.optimizer, config=config)[0]
+
+    def _unscale(self, optimizer: Any, *_: Any) -> None:
+        """A fused optimiser skips its step where `found_inf` is set."""
+        self.scaler.unscale_(optimizer)
+        gradients = [tensor.grad for tensor in optimizer.param_groups[0]["params"]]
+        optimizer.found_inf = (
+            ~torch.nn.utils.get_total_norm(gradients, torch.inf).isfinite()
+        ).float()
+        self._unscaled = True
+
+    def _backward(self, clips: Tensor, labels: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        loss, accuracy = self.objective(clips, labels)
+        self.objective.backward(self.scaler.scale(loss))
+        self._unscaled = False
+        self.objective.step()
+        if last and self.scaler.is_enabled():
+            # On an overflow ZeRO does not call the optimiser at all.
+            backed_off = self.scaler.get_scale() * self.scaler.get_backoff_factor()
+            self.scaler.update(None if self._unscaled else backed_off)
+        return loss, accuracy
+
+    def _get_state(self, parameter: Tensor, key: str) -> Tensor:
+        if not self.stage:
+            return super()._get_state(parameter, key)
+        if key == "step":
+            return next(iter(self.optimizer.state.values()))[key]
+        return safe_get_full_optimizer_state(parameter, key)
+
+    def _set_state(self, parameter: Tensor, key: str, value: Tensor) -> None:
+        if self.stage and key != "step":
+            safe_set_full_optimizer_state(parameter, value, key)
+        else:
+            super()._set_state(parameter, key, value)

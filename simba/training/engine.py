@@ -1,0 +1,109 @@
+"""One optimiser step, on one process or under DDP."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from torch import Tensor, nn
+
+from simba.models.weights import OPTIMIZER_PREFIX
+from simba.ops import hardware
+from simba.ops.norm import BatchNorm
+from simba.settings import TrainSettings
+from simba.training.ranks import Ranks
+
+MOMENTUM = 0.9
+
+
+class Objective(nn.Module):
+    """The network under autocast, and its loss. DDP and DeepSpeed wrap this alike."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype, label_smoothing: float) -> None:
+        super().__init__()
+        self.network, self.precision, self.label_smoothing = network, dtype, label_smoothing
+
+    def forward(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        with hardware.autocast(clips.device, self.precision):
+            logits = self.network(clips)
+        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        return loss, (logits.argmax(1) == labels).to(loss.dtype).mean()
+
+
+class Engine:
+    def __init__(self, network: nn.Module, train: TrainSettings, ranks: Ranks) -> None:
+        self.train, self.ranks = train, ranks
+        self.dtype = hardware.resolve_precision(train.precision, ranks.device)
+        self.network = network.to(ranks.device, hardware.parameter_dtype(self.dtype)).train()
+        for module in network.modules():
+            if isinstance(module, BatchNorm):
+                module.ranks = ranks.count if train.sync_norms else 1
+        self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.dtype == torch.float16)
+        common: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay, "fused": True}
+        self.optimizer: torch.optim.Optimizer
+        if train.optimizer == "sgd":
+            self.state_keys = ["momentum_buffer"]
+            self.optimizer = torch.optim.SGD(
+                network.parameters(), momentum=MOMENTUM, nesterov=True, **common
+            )
+        else:
+            self.state_keys = ["exp_avg", "exp_avg_sq", "step"]
+            self.optimizer = torch.optim.AdamW(network.parameters(), **common)
+        self.objective = self._distribute(Objective(network, self.dtype, train.label_smoothing))
+        # State that exists from the start can be saved and restored like any other.
+        for tensor in self.optimizer.param_groups[0]["params"]:
+            self.optimizer.state[tensor] = {
+                key: tensor.new_zeros((), dtype=torch.float32)
+                if key == "step"
+                else torch.zeros_like(tensor)
+                for key in self.state_keys
+            }
+
+    def _distribute(self, objective: Objective) -> Any:
+        ddp = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
+        # Accelerate's own mixed precision would turn fp16 into fp32 on a CPU without a word.
+        self._accelerator = Accelerator(
+            cpu=self.ranks.device.type == "cpu", mixed_precision="no", kwargs_handlers=[ddp]
+        )
+        return self._accelerator.prepare(objective)
+
+    def _backward(self, clips: Tensor, labels: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        with nullcontext() if last else self._accelerator.no_sync(self.objective):
+            loss, accuracy = self.objective(clips, labels)
+            self.scaler.scale(loss / self.train.accumulate).backward()
+        if last:
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            self.optimizer.zero_grad()
+        return loss, accuracy
+
+    def step(self, clips: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
+        """Gives this rank's mean loss and accuracy, without waiting for the device."""
+        self.optimizer.param_groups[0]["lr"] = learning_rate
+        count = self.train.accumulate
+        pieces = enumerate(zip(clips.chunk(count), labels.chunk(count), strict=True), 1)
+        results = [torch.stack(self._backward(x, y, n == count)).detach() for n, (x, y) in pieces]
+        return torch.stack(results).mean(0)
+
+    def _get_state(self, parameter: Tensor, key: str) -> Tensor:
+        return self.optimizer.state[parameter][key]
+
+    def _set_state(self, parameter: Tensor, key: str, value: Tensor) -> None:
+        self._get_state(parameter, key).copy_(value)
+
+    def _state_entries(self) -> list[tuple[str, Tensor, str]]:
+        return [
+            (f"{OPTIMIZER_PREFIX}{key}.{name}", parameter, key)
+            for name, parameter in self.network.named_parameters()
+            for key in self.state_keys
+        ]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The full weights and the optimiser's state, by name. Every rank must call it."""
+        state = {name: self._get_state(p, key) for name, p, key in self._state_entries()}
+        return self.network.state_dict() | state
+
+    def restore_optimizer(self, tensors: dict[str, Tensor]) -> None:
+        for name, parameter, key in self._state_entries():
+            self._set_state(parameter, key, tensors[name])

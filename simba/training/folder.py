@@ -1,0 +1,71 @@
+"""A run's folder: who may write there, and what must not be overwritten."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+
+from simba.card import MODEL_FILE, Card, read_card
+from simba.errors import SimbaError
+from simba.files import PARTIAL_FILES, write_atomically
+from simba.models.architecture import STREAMS, Stream
+from simba.settings import Config
+from simba.training.checkpoint import CHECKPOINT_FILE
+
+CONFIG_FILE, RESULTS_FILE = "config.yaml", "results.json"
+_CONFIG_TITLE = "# The settings of this Simba run.\n"
+
+
+def finished_streams(out: Path) -> list[Stream]:
+    return [stream for stream in STREAMS if (out / stream / MODEL_FILE).exists()]
+
+
+def check_same_recipe(out: Path, card: Card) -> None:
+    stored = [out / stream / name for stream in STREAMS for name in (MODEL_FILE, CHECKPOINT_FILE)]
+    for path in stored:
+        try:
+            differences = read_card(path).recipe_differences(card)
+        except FileNotFoundError:
+            continue
+        if differences:
+            raise SimbaError(
+                f"{out} holds a run with another model, data or recipe ({'; '.join(differences)}). "
+                "Choose another folder with out=..., or delete that one."
+            )
+
+
+def _check_is_ours(out: Path) -> None:
+    config = out / CONFIG_FILE
+    if config.exists() and config.read_bytes().startswith(_CONFIG_TITLE.encode()):
+        return
+    for path in (config, out / RESULTS_FILE):
+        if path.exists() and not finished_streams(out):
+            raise SimbaError(f"Training would overwrite {path}. Choose another folder with out=...")
+
+
+def _lock(folder: Path, locks: ExitStack) -> None:
+    try:
+        locks.enter_context(FileLock(folder / ".lock", timeout=0))
+    except Timeout:
+        raise SimbaError(
+            f"Another job is training {folder}. Wait for it, or change `out`."
+        ) from None
+    for leftover in folder.glob(PARTIAL_FILES):
+        leftover.unlink()
+
+
+def claim(out: Path, config: Config, card: Card, locks: ExitStack) -> Sequence[Stream]:
+    """Locks the streams that are still to train, until `locks` closes, and gives them."""
+    _check_is_ours(out)
+    check_same_recipe(out, card)
+    wanted = list(dict.fromkeys(config.streams))
+    for stream in wanted:
+        if stream not in finished_streams(out):
+            (out / stream).mkdir(parents=True, exist_ok=True)
+            _lock(out / stream, locks)
+    values = config.model_dump(mode="json")
+    values["streams"] = [stream for stream in STREAMS if (out / stream).is_dir()]
+    write_atomically(out / CONFIG_FILE, _CONFIG_TITLE + yaml.safe_dump(values, sort_keys=False))
+    return [stream for stream in wanted if stream not in finished_streams(out)]
