@@ -3,4 +3,4 @@ base: custom
 data:
   path: builtin:nw_ucla
 preprocess: {scaling: axes}
-train: {epochs: 60, passes: 1, warmup_epochs: 5, rotation: view}
+train: {epochs: 50, passes: 1, warmup_epochs: 5, rotation: view}

@@ -3,9 +3,9 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from simba.ops.conv import split_conv_silu
 from simba.ops.dispatch import widened
 from simba.ops.products import linear
 from simba.ops.scan import selective_scan
@@ -31,15 +31,8 @@ class Mamba(nn.Module):
         self.dt_proj.bias = nn.Parameter(steps.expm1().log())
 
     def forward(self, x: Tensor) -> Tensor:
-        u, gate = linear(x, self.in_proj.weight).chunk(2, dim=-1)
-        padded = F.pad(u, (0, 0, 0, 0, CONV_WIDTH - 1, 0))
-        taps = self.conv1d.weight[:, 0].T.contiguous()
-        u = F.silu(
-            sum(
-                (padded[k : k + len(x)] * taps[k] for k in range(CONV_WIDTH)),
-                self.conv1d.bias,
-            )
-        ).to(u.dtype)
+        projected = linear(x, self.in_proj.weight)
+        u, gate = split_conv_silu(projected, self.conv1d.weight, self.conv1d.bias)
         low_rank, b, c = linear(u, self.x_proj.weight).split([self.rank, STATES, STATES], dim=-1)
         delta = linear(low_rank, self.dt_proj.weight)
         y = selective_scan(u, delta, gate, b, c, -self.A_log.exp(), self.D, self.dt_proj.bias)

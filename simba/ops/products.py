@@ -8,32 +8,38 @@ from torch import Tensor
 from simba.ops.dispatch import activation_dtype, on_cpu_kernels
 
 
-def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+def _cpu_product(left: Tensor, right: Tensor) -> Tensor:
+    # torch sends fp32 products to MKL, which on AMD is less than half as fast as oneDNN.
+    if right.dtype == torch.float32 and torch.backends.mkl.is_available():
+        if not right.T.is_contiguous():
+            right = right.contiguous()  # With gaps between its rows it would be 1000 times slower.
+        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+    return left @ right
 
 
-class _OneDnnProduct(torch.autograd.Function):
+class _CpuProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+    def forward(ctx: Any, left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
+        left, right = left.to(dtype), right.to(dtype)
         ctx.save_for_backward(left, right)
-        return _onednn_product(left, right)
+        return _cpu_product(left, right)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         left, right = ctx.saved_tensors
         grad = grad.contiguous()
-        return _onednn_product(grad, right.T), _onednn_product(left.T, grad)
+        # Each gradient comes out in its operand's memory order, so nothing is transposed later.
+        if right.is_contiguous():
+            dright = _cpu_product(left.T.contiguous(), grad)
+        else:
+            dright = _cpu_product(grad.T, left).T
+        return _cpu_product(grad, right.T), dright, None
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` for two matrices."""
-    # torch sends fp32 products to MKL, which on AMD is less than half as fast as oneDNN.
-    if (
-        on_cpu_kernels(left)
-        and activation_dtype(left) == torch.float32
-        and torch.backends.mkl.is_available()
-    ):
-        return _OneDnnProduct.apply(left, right)
+    if on_cpu_kernels(left):
+        return _CpuProduct.apply(left, right, activation_dtype(left))
     return left @ right
 
 
