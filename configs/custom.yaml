@@ -1,6 +1,6 @@
 # For your own clips, in any unit: a small model that suits a few hundred of them.
 # Joints, persons, coordinates and classes come from the data. Give data.path.
-preprocess: {frames: 32, sampling: pick, scaling: body}
+preprocess: {frames: 32, sampling: window, scaling: body}
 model: {channels: 72, mamba_width: 160, layers: 4}
 train:
   epochs: 12

@@ -9,6 +9,7 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 
 from simba.data.clips import Signature
+from simba.data.poses import Poses
 from simba.data.sampling import Preprocessing
 from simba.data.splits import Selection
 from simba.errors import SimbaError, suggestion
@@ -28,6 +29,7 @@ class Card(Versioned):
     model: Architecture
     body_size: float
     """Typical of the training clips, in their unit."""
+    poses: Poses
     train: TrainSettings
     seed: int
     selection: Selection
@@ -37,6 +39,11 @@ class Card(Versioned):
     """A digest of the weights that were fine-tuned."""
     trained_on: str
     """The training clips' fingerprints, as base64 of little-endian uint64."""
+
+    @property
+    def input_shape(self) -> tuple[int, int, int, int]:
+        """Of one sampled clip: frames, persons, joints and coordinates."""
+        return self.preprocess.frames, *self.signature.frame_shape
 
     def saw(self, fingerprints: np.ndarray) -> np.ndarray:
         """Which of these clips were trained on."""
@@ -50,7 +57,7 @@ class Card(Versioned):
 
     def recipe_differences(self, other: "Card") -> list[str]:
         """Leaves out the stream, the precision, and whatever the data's digest stands for."""
-        ignored = ("streams", "train.precision", "selection", "body_size", "trained_on")
+        ignored = ("streams", "train.precision", "selection", "body_size", "poses", "trained_on")
         return [line for line in self.differences(other) if not line.startswith(ignored)]
 
 

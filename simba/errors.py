@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class SimbaError(Exception):
@@ -12,3 +14,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     options = list(known)
     nearest = get_close_matches(word, options, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(options)}."
+
+
+def require(module: str, extra: str) -> Any:
+    """Imports an optional dependency."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SimbaError(
+            f"This needs {module} ({error}). In Simba's folder, run: pip install '.[{extra}]'"
+        ) from None

@@ -24,7 +24,7 @@ class DataSettings(Selection):
     """A prepared data set, or any sources that `simba prepare` reads: one, or `[a,b]`."""
     layout: str | None = None
     """A built-in layout or a YAML file, where the data does not say."""
-    persons: int | None = Field(None, ge=1, le=MAX_PERSONS)
+    persons: int | None = Field(default=None, ge=1, le=MAX_PERSONS)
     """The persons of a clip, where the data does not say, or how many of them to keep."""
     columns: Literal["xy", "xyc", "xyz", "xyzc"] | None = None
     """The values of one joint, where the data does not say; c is a confidence."""
@@ -55,20 +55,28 @@ class TrainSettings(Record):
     lr: PositiveFloat = 0.025
     weight_decay: NonNegativeFloat = 4e-4
     schedule: Literal["steps", "cosine"] = "steps"
-    warmup_epochs: int = Field(5, ge=0)
+    warmup_epochs: int = Field(default=5, ge=0)
     decay_epochs: Annotated[tuple[PositiveInt, ...], TypedList] = (110,)
     """With `steps`, the learning rate falls tenfold after each of these."""
-    label_smoothing: float = Field(0, ge=0, lt=1)
+    label_smoothing: float = Field(default=0, ge=0, lt=1)
     rotation: Rotation = "view"
     """`view` turns a clip by up to 60 degrees about two axes; `tilt` by 0.3 rad about all."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it. Parameters stay in fp32 or, with fp64, fp64."""
 
+    def check_shareable(self, ranks: int) -> None:
+        if self.batch_size % (ranks * self.accumulate):
+            raise SimbaError(
+                f"train.batch_size is {self.batch_size}, which {ranks} rank(s) with "
+                f"train.accumulate={self.accumulate} cannot share equally. "
+                "Change it or the number of ranks."
+            )
+
 
 class ClusterSettings(Record):
     launcher: Literal["accelerate", "deepspeed"] = "accelerate"
     """What the SLURM scripts start on each node."""
-    zero_stage: int = Field(1, ge=0, le=2)
+    zero_stage: int = Field(default=1, ge=0, le=2)
     """The ZeRO stage under the `deepspeed` launcher."""
     ranks_per_node: PositiveInt | None = None
     """How many processes a SLURM node runs: by default one for each GPU, or else one."""
@@ -77,8 +85,8 @@ class ClusterSettings(Record):
 class Config(Record):
     out: str = "runs/simba"
     """The run's folder; by default `runs/` and the config's name."""
-    seed: int = Field(0, ge=0, lt=2**32)
-    streams: Annotated[tuple[Stream, ...], TypedList] = Field(STREAMS, min_length=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    streams: Annotated[tuple[Stream, ...], TypedList] = Field(default=STREAMS, min_length=1)
     init: str | None = None
     """A trained model to fine-tune. It brings its own `model` and `preprocess` settings."""
     score: bool = True

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from simba.data.clips import presence
 from simba.data.layouts import Layout
 
 
@@ -12,14 +13,14 @@ def _zeros_mean_undetected(points: np.ndarray) -> bool:
 
 
 def _fill_person(points: np.ndarray, detected: np.ndarray, layout: Layout) -> None:
-    frames, known = np.arange(len(points)), detected.any(0)
+    frames, known = np.arange(len(points)), np.asarray(detected.any(0))
     for joint in np.flatnonzero(known & ~detected.all(0)):
         seen = detected[:, joint]
         for track in points[:, joint].T:
             track[~seen] = np.interp(frames[~seen], frames[seen], track[seen])
     centre = points[:, known].mean(1)
     for joint in np.flatnonzero(~known):
-        ancestor = joint
+        ancestor = int(joint)
         while not known[ancestor] and layout.parents[ancestor] != ancestor:
             ancestor = layout.parents[ancestor]
         points[:, joint] = points[:, ancestor] if known[ancestor] else centre
@@ -40,7 +41,7 @@ def fill_undetected(values: np.ndarray, columns: str, layout: Layout) -> np.ndar
         detected &= points.any(-1)
     if detected.all():
         return points
-    present = (detected & points.any(-1)).any(-1)
+    present = presence(np.where(np.expand_dims(detected, -1), points, 0))
     detected &= present[..., None]
     keypoints = np.zeros_like(points)
     for person in np.flatnonzero(present.any(0)):

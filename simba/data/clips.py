@@ -46,7 +46,13 @@ class Signature(Record):
         )
 
     def __str__(self) -> str:
-        return f"{self.layout} in {self.coordinates}D with {self.persons} person(s), {self.normalisation}"
+        persons = f"{self.persons} person(s)"
+        return f"{self.layout} in {self.coordinates}D with {persons}, {self.normalisation}"
+
+
+def presence(keypoints: np.ndarray) -> np.ndarray:
+    """(frames, persons): who is there."""
+    return np.asarray(keypoints.reshape(*keypoints.shape[:2], -1).any(-1))
 
 
 def with_persons(keypoints: np.ndarray, persons: int) -> np.ndarray:

@@ -117,7 +117,8 @@ def _describe(grids: Sequence[Grid]) -> str:
         return f"{grid.layout} in 2D"
     if grid.joints:
         kinds = [c for c in grid.columns if _plausible(grid.values.reshape(-1, 1, len(c)), c)]
-        return f"{grid.values.shape[1]} values a frame ({grid.joints} joints, {' or '.join(kinds) or 'axes in another order'})"
+        values = " or ".join(kinds) or "axes in another order"
+        return f"{grid.values.shape[1]} values a frame ({grid.joints} joints, {values})"
     return f"{grid.values.shape[1]} values a frame"
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from simba.data.clips import presence
 from simba.data.layouts import Layout
 from simba.schema import Record
 
@@ -23,7 +24,7 @@ TEST_WINDOW = 0.95
 class Preprocessing(Record):
     """The part of sampling that a model needs again when it scores."""
 
-    frames: int = Field(52, ge=2, le=4096)
+    frames: int = Field(default=52, ge=2, le=4096)
     """The length that every clip is resampled to."""
     sampling: Literal["pick", "window"] = "pick"
     """`pick` takes single frames from the whole clip; `window` crops it and interpolates."""
@@ -35,7 +36,7 @@ class Preprocessing(Record):
 
 class Augmentation(NamedTuple):
     rotation: Rotation
-    generators: Sequence[np.random.Generator]
+    generators: Sequence[np.random.Generator | None]
     """One for each clip, so that a clip's draws do not depend on its batch."""
 
 
@@ -90,7 +91,7 @@ def _rotation(
 
 def body_size(clip: np.ndarray) -> float:
     """The root mean square distance of the first person's joints from their centre."""
-    present = clip.reshape(*clip.shape[:2], -1).any(-1)
+    present = presence(clip)
     lead = present.any(0).argmax()
     poses = np.ascontiguousarray(clip[present[:, lead], lead].swapaxes(1, 2))
     return math.sqrt(poses.var(-1).sum(-1).mean())
@@ -128,7 +129,7 @@ def plan_batch(
     rows = []
     for (start, stop), random in zip(spans, generators, strict=True):
         clip = table[start:stop]
-        present = clip.reshape(*clip.shape[:2], -1).any(-1)
+        present = presence(clip)
         positions = start + _positions(len(clip), how, random)
         persons = np.arange(clip.shape[1])
         if how.absent_person == "copy":

@@ -10,11 +10,11 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from simba.data.clips import MAX_FRAMES, Clip, Signature
 from simba.data.layouts import Layout
 from simba.errors import SimbaError
+from simba.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -54,17 +54,9 @@ class Source:
     def clips(self, show_progress: bool = True) -> Iterator[Clip]:
         """In order. A bad file is added to `skipped`; if no file is good, that is an error."""
         usable = 0
-        progress = tqdm(
-            desc="Reading",
-            total=self.count,
-            unit="clip",
-            delay=1,
-            leave=False,
-            disable=not show_progress,
-        )
-        with progress:
+        with progress("Reading", self.count, show_progress) as bar:
             for result in _in_parallel(self.jobs):
-                progress.update()
+                bar.update()
                 if isinstance(result, Clip):
                     usable += 1
                     yield result

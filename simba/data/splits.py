@@ -23,9 +23,9 @@ class Selection(Record):
     """Which protocol to use where the data has several: `xsub` means xsub_train and xsub_test."""
     test: Annotated[tuple[str, ...], TypedList] = ()
     """Globs for the names of the test clips. They replace the data's own splits."""
-    first_classes: int | None = Field(None, ge=2)
+    first_classes: int | None = Field(default=None, ge=2)
     """Uses only this many classes, such as NTU 60 out of NTU 120."""
-    holdout: float = Field(0.2, gt=0, lt=1)
+    holdout: float = Field(default=0.2, gt=0, lt=1)
     """The share of each class to test on, where the data has no test split."""
 
 

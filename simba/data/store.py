@@ -48,7 +48,9 @@ def write_store(source: Source, path: Path, test_globs: Sequence[str] = ()) -> C
         fields = {
             k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(catalogue).items()
         }
-        archive.writestr(_HEADER, _Header(**fields | {"splits": splits}).model_dump_json())
+        archive.writestr(
+            _HEADER, _Header.model_validate(fields | {"splits": splits}).model_dump_json()
+        )
     return catalogue
 
 

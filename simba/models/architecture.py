@@ -14,13 +14,13 @@ STREAMS: tuple[Stream, ...] = get_args(Stream)
 class Architecture(Record):
     """The defaults are the paper's."""
 
-    channels: int = Field(216, ge=4, le=4096)
+    channels: int = Field(default=216, ge=4, le=4096)
     """C, the width of a layer."""
-    bottleneck: int | None = Field(None, ge=1, le=1024)
+    bottleneck: int | None = Field(default=None, ge=1, le=1024)
     """D, the width at the bottom of the U. By default it follows from `mamba_width`."""
-    mamba_width: int = Field(500, ge=1, le=8192)
+    mamba_width: int = Field(default=500, ge=1, le=8192)
     """About how many features of a frame reach Mamba, whatever the skeleton: joints times D."""
-    layers: int = Field(10, ge=1, le=100)
+    layers: int = Field(default=10, ge=1, le=100)
     strided_layers: Annotated[tuple[PositiveInt, ...] | None, TypedList] = None
     """The layers, counted from 1, that halve the frames. By default at 50% and 80% of the depth."""
     mamba: bool = True

@@ -32,7 +32,7 @@ class Mamba(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         projected = linear(x, self.in_proj.weight)
-        u, gate = split_conv_silu(projected, self.conv1d.weight, self.conv1d.bias)
+        u, gate = split_conv_silu(projected, self.conv1d.weight, self.get_parameter("conv1d.bias"))
         low_rank, b, c = linear(u, self.x_proj.weight).split([self.rank, STATES, STATES], dim=-1)
         delta = linear(low_rank, self.dt_proj.weight)
         y = selective_scan(u, delta, gate, b, c, -self.A_log.exp(), self.D, self.dt_proj.bias)

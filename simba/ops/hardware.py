@@ -3,6 +3,7 @@
 import ctypes
 import platform
 
+import numpy as np
 import torch
 
 DTYPES = {
@@ -33,8 +34,14 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype if half else None, enabled=half, cache_enabled=False)
 
 
+def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copies to a GPU without waiting for it."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
 def keep_freed_memory() -> None:
-    """Stops glibc from returning each step's activations to the system and faulting them in anew."""
+    """Stops glibc from giving each step's activations back, only to fault them in anew."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, largest = -1, -3, 2**31 - 1
         for option in (trim_threshold, mmap_threshold):

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
 Array = Any
 Real = Any
@@ -26,8 +26,11 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 Decorator = Callable[[Callable[..., Any]], Any]
-helper: Decorator = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+_INLINED: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
+helper: Decorator = numba.njit(**_INLINED, **_OPTIONS)
 kernel: Decorator = numba.njit(parallel=True, nogil=True, cache=True, **_OPTIONS)
+
+intrinsic: Decorator = numba.extending.intrinsic
 
 _I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 
@@ -86,7 +89,7 @@ def log1p(x: Real) -> Real:
     return math.log1p(x)
 
 
-_POLYNOMIAL = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
+_POLYNOMIAL: Any = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
 
 
 # The C library's functions would stop a loop from vectorising.

@@ -7,19 +7,10 @@ from torch import Tensor
 from simba.card import Card
 from simba.data.dataset import Dataset
 from simba.data.sampling import Augmentation, apply_plan, plan_batch
-from simba.errors import SimbaError
-from simba.settings import TrainSettings
+from simba.ops.hardware import send
 from simba.training.schedule import Schedule
 
 _ORDER, _AUGMENTATION = range(2)  # Keep the two kinds of random key apart.
-
-
-def check_shareable(train: TrainSettings, ranks: int) -> None:
-    if train.batch_size % (ranks * train.accumulate):
-        raise SimbaError(
-            f"train.batch_size is {train.batch_size}, which {ranks} rank(s) with train.accumulate="
-            f"{train.accumulate} cannot share equally. Change it or the number of ranks."
-        )
 
 
 class Batches:
@@ -28,7 +19,6 @@ class Batches:
     def __init__(
         self, dataset: Dataset, clips: np.ndarray, card: Card, rank: int, ranks: int
     ) -> None:
-        check_shareable(card.train, ranks)
         self.dataset, self.clips, self.card, self.rank, self.ranks = (
             dataset,
             clips,
@@ -64,9 +54,4 @@ class Batches:
             table, self.dataset.spans[self.clips[chosen]], card.preprocess, card.signature.layout,
             Augmentation(card.train.rotation, generators),
         )  # fmt: skip
-        return _send(apply_plan(table, plan), device), _send(self.labels[chosen], device)
-
-
-def _send(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+        return send(apply_plan(table, plan), device), send(self.labels[chosen], device)

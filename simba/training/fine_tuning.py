@@ -9,8 +9,8 @@ from torch import nn
 
 from simba.card import Card, read_cards
 from simba.errors import SimbaError
-from simba.models.weights import read_weights
 from simba.models.architecture import Architecture
+from simba.models.weights import read_weights
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 
 from torch import nn
 
-from simba.errors import SimbaError
+from simba.errors import SimbaError, require
 from simba.settings import Config
 from simba.training.engine import Engine
 from simba.training.ranks import Ranks
@@ -43,12 +42,7 @@ def engine_factory(config: Config, ranks: Ranks) -> Callable[[nn.Module], Engine
         stage = config.cluster.zero_stage
     else:
         return partial(Engine, train=train, ranks=ranks)
-    require_deepspeed()
+    require("deepspeed", extra="deepspeed")
     from simba.training.deepspeed_engine import DeepSpeedEngine
 
     return partial(DeepSpeedEngine, train=train, ranks=ranks, stage=stage)
-
-
-def require_deepspeed() -> None:
-    if not find_spec("deepspeed"):
-        raise SimbaError("DeepSpeed is not installed. Install Simba with its `deepspeed` extra.")

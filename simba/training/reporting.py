@@ -1,15 +1,11 @@
 """Shows a stream's progress: a bar, `metrics.jsonl` and TensorBoard."""
 
 import json
-import sys
 from pathlib import Path
 
-from tqdm import tqdm
-
 from simba.files import write_atomically
+from simba.progress import progress as progress_bar
 from simba.training.checkpoint import Progress
-
-SECONDS_BETWEEN_BARS_IN_A_LOG = 30
 
 
 class Reporter:
@@ -20,10 +16,9 @@ class Reporter:
             from torch.utils.tensorboard import SummaryWriter
 
             self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=progress.step + 1)
-        self.bar = tqdm(
-            desc=folder.name, total=steps, initial=progress.step, unit="step", smoothing=0.05,
-            mininterval=0.2 if sys.stderr.isatty() else SECONDS_BETWEEN_BARS_IN_A_LOG,
-        )  # fmt: skip
+        self.bar = progress_bar(
+            folder.name, steps, initial=progress.step, unit="step", delay=0, leave=True
+        )
 
     def _write(self, progress: Progress) -> None:
         write_atomically(self.path, "".join(json.dumps(line) + "\n" for line in progress.history))

@@ -12,8 +12,9 @@ import torch
 
 from simba.card import Card, pack_fingerprints
 from simba.data.dataset import Dataset
+from simba.data.poses import Poses
 from simba.data.readers.ntu import count_notes
-from simba.data.sampling import body_size
+from simba.data.sampling import apply_plan, body_size, plan_batch
 from simba.data.sources import open_dataset, read_options
 from simba.data.splits import Split, protocols
 from simba.deploy.evaluation import accuracies
@@ -25,7 +26,7 @@ from simba.models.weights import build_network
 from simba.ops.hardware import keep_freed_memory
 from simba.settings import Config
 from simba.training import folder
-from simba.training.batches import Batches, check_shareable
+from simba.training.batches import Batches
 from simba.training.fine_tuning import Pretrained
 from simba.training.launchers import engine_factory
 from simba.training.loop import StreamTrainer
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 CLIPS_MEASURED = 100
 
 
-def _read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, Split]:
+def read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, Split]:
     data = config.data
     options = read_options(data.layout, data.persons, data.columns)
     model = pretrained.card.signature if pretrained else None
@@ -72,9 +73,7 @@ def _classes(dataset: Dataset, split: Split) -> tuple[str, ...]:
     return tuple(dataset.classes[label] for label in np.union1d(trained, tested))
 
 
-def _describe(
-    config: Config, dataset: Dataset, split: Split, pretrained: Pretrained | None
-) -> Card:
+def describe(config: Config, dataset: Dataset, split: Split, pretrained: Pretrained | None) -> Card:
     catalogue = dataset.catalogue
     seen = [
         catalogue.fingerprints[split.train],
@@ -82,6 +81,9 @@ def _describe(
     ]
     classes = _classes(dataset, split)
     measured = split.train[:: max(1, len(split.train) // CLIPS_MEASURED)]
+    plan = plan_batch(
+        dataset.table, dataset.spans[measured], config.preprocess, catalogue.signature.layout
+    )
     return Card(
         streams=config.streams,
         classes=classes,
@@ -89,6 +91,7 @@ def _describe(
         preprocess=config.preprocess,
         model=config.model,
         body_size=float(np.median([body_size(dataset[n].keypoints) for n in measured])),
+        poses=Poses.of(apply_plan(dataset.table, plan)),
         train=config.train,
         seed=config.seed,
         selection=config.data.selection(),
@@ -127,13 +130,13 @@ def _score(
 
 def train(config: Config, ranks: Ranks) -> dict[str, Any] | None:
     """Does whatever is unfinished, and gives the results unless `score` is off."""
-    check_shareable(config.train, ranks.count)
+    config.train.check_shareable(ranks.count)
     make_engine = engine_factory(config, ranks)
     keep_freed_memory()
     out = Path(config.out).expanduser()
     pretrained = Pretrained(Path(config.init).expanduser(), config.model) if config.init else None
-    dataset, split = _read_data(config, pretrained)
-    card = _describe(config, dataset, split, pretrained)
+    dataset, split = read_data(config, pretrained)
+    card = describe(config, dataset, split, pretrained)
     batches = Batches(dataset, split.train, card, ranks.index, ranks.count)
     log.info(
         "%d training and %d test clips of %d classes: %s. Training on %d x %s, into %s.",

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tqdm import tqdm
-
 from simba.data.clips import Clip, Signature, normalisation_of
 from simba.data.layouts import Layout
 from simba.data.listing import File
@@ -24,6 +22,7 @@ from simba.data.readings import (
 )
 from simba.data.source import Job, Options, Source, nothing_usable
 from simba.errors import SimbaError
+from simba.progress import progress
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 NOT_CLIPS = (".md", ".yaml", ".yml", ".ini", ".db")
@@ -84,7 +83,7 @@ def _survey(name: str, found: Sequence[_Found], options: Options) -> Signature:
     votes: dict[tuple[Layout, str], list[int]] = defaultdict(list)
     normalisations: dict[tuple[Layout, str], Counter[str | None]] = defaultdict(Counter)
     reasons = []
-    for clip in tqdm(found, desc="Surveying", unit="clip", delay=1, leave=False):
+    for clip in progress("Surveying", len(found), iterable=found):
         try:
             grids = clip.grids()
             readings = {(r.layout, r.columns): r for r in possible_readings(grids, options)}

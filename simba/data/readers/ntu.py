@@ -13,6 +13,7 @@ from simba.data.readers import ntu_text
 from simba.data.readers.ntu_classes import CLASSES
 from simba.data.readers.ntu_cleaning import clean
 from simba.data.source import Job, Source
+from simba.data.splits import NO_CLIPS
 from simba.errors import SimbaError
 
 SIGNATURE = Signature(layout=LAYOUTS["kinect_v2"], persons=2, coordinates=3)
@@ -88,7 +89,9 @@ def count_notes(catalogue: Catalogue) -> list[str]:
     is_ntu = tuple(catalogue.classes) in (CLASSES[:60], CLASSES)
     for (classes, split), standard in STANDARD_COUNTS.items():
         if is_ntu and classes <= len(catalogue.classes):
-            parts = [catalogue.splits.get(f"{split}_{part}", []) for part in ("train", "test")]
+            parts = [
+                catalogue.splits.get(f"{split}_{part}", NO_CLIPS) for part in ("train", "test")
+            ]
             train, test = (int((catalogue.labels[clips] < classes).sum()) for clips in parts)
             if train and (train, test) != standard:
                 notes.append(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from simba.data.clips import presence
 from simba.data.readers.ntu_text import JOINTS, Poses
 from simba.errors import SimbaError
 
@@ -30,7 +31,7 @@ def _motion(points: np.ndarray) -> float:
 
 
 def _without_furniture(tracks: list[Track]) -> list[Track]:
-    kept = []
+    kept: list[Track] = []
     for number, track in enumerate(tracks):
         if len(kept) + len(tracks) - number > 1:
             extents = np.ptp(np.ascontiguousarray(track.points[..., :2].T), axis=1)
@@ -73,7 +74,7 @@ def clean(poses: Poses) -> np.ndarray:
                 spans[slot] = min(start, track.start), max(end, track.end)
                 break
     rows = clip.reshape(len(clip), 2, -1)
-    present = rows.any(-1)
+    present = presence(clip)
     origin = np.tile(clip[present[:, 0].argmax(), 0, SPINE], JOINTS)
     rows -= origin * present[..., None]
     return clip[present.any(1)]

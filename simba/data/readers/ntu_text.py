@@ -63,7 +63,7 @@ def scan(text: Any, points: Any, frames: Any, ids: Any) -> tuple[int, int, int]:
                     exponent += 1
                 at += 1
             if due == _JOINT and text[at] == _POINT:
-                at += 1
+                at, first = at + 1, first + 1
                 while _ZERO <= text[at] <= _NINE:
                     if whole < 10**17:
                         whole, exponent = whole * 10 + (text[at] - _ZERO), exponent - 1

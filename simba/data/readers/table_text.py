@@ -12,7 +12,7 @@ from simba.data.clips import MAX_FRAMES
 from simba.errors import SimbaError
 
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "none", "null", "-", "?"}
-_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 FEWEST_NUMBERS = 4  # Two joints in 2D; a line with fewer is a title or a footer.
 LINES_SAMPLED = 50
 
@@ -90,7 +90,9 @@ def _column(cells: tuple[str, ...], line_numbers: list[int]) -> np.ndarray | Non
     if any(texts):
         row = texts.index(True)
         raise SimbaError(f"has {cells[row]!r} at line {line_numbers[row]}, where a number belongs")
-    plain = [cell.strip().lower().replace(",", ".").replace("−", "-") for cell in cells]
+    plain = [
+        cell.strip().lower().replace(",", ".").replace("\N{MINUS SIGN}", "-") for cell in cells
+    ]
     return np.array(["nan" if cell in _MISSING else cell for cell in plain], np.float64)
 
 
@@ -114,7 +116,7 @@ def parse_table(content: bytes) -> Table:
     stubs = [
         n
         for n in range(frames[0], len(rows))
-        if 0 < _numbers_in(rows[n][:1]) and len(rows[n]) < FEWEST_NUMBERS
+        if _numbers_in(rows[n][:1]) > 0 and len(rows[n]) < FEWEST_NUMBERS
     ]
     for n in sorted(frames + stubs):
         if len(rows[n]) < width or any(map(str.strip, rows[n][width:])):

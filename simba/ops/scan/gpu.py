@@ -10,11 +10,13 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
 BLOCK = 32
-WARPS = 1
-
-Value = Any  # A pointer, a scalar or a tile.
+_OPTIONS = {"num_warps": 1, "enable_fp_fusion": True}
+PTX_VERSION = 80  # Every CUDA 12 and 13 driver reads it.
+_SEQUENCES = ("u", "delta", "gate", "b", "c", "y", "dy", "du", "ddelta", "dgate")
 
 
 def forward(inputs: list[Tensor], y: Tensor) -> None:
@@ -35,12 +37,28 @@ def _launch(kernel: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
     (frames, batch, channels), states = inputs[0].shape, inputs[5].shape[1]
     with torch.cuda.device_of(inputs[0]):
         kernel[grid(batch, channels)](
-            *inputs, frames, batch, channels, *outputs, STATES=states, BLOCK=BLOCK, num_warps=WARPS
+            *inputs, frames, batch, channels, *outputs, STATES=states, BLOCK=BLOCK, **_OPTIONS
         )
 
 
+def compile_ahead(kernel: Any, dtype: str, capability: int, states: int = 16) -> Any:
+    """Compiles a kernel without a GPU, for sequences in `fp32`, `fp16` or `bf16`."""
+    constants = {"STATES": states, "BLOCK": BLOCK}
+    signature = {
+        name: ("*" + (dtype if name.removesuffix("_ptr") in _SEQUENCES else "fp32"))
+        if name.endswith("_ptr")
+        else ("constexpr" if name in constants else "i32")
+        for name in kernel.arg_names
+    }
+    return triton.compile(
+        ASTSource(kernel, signature, constants),
+        target=GPUTarget("cuda", capability, 32),
+        options=_OPTIONS | {"ptx_version": PTX_VERSION},
+    )
+
+
 @triton.jit
-def _softplus(x: Value) -> Value:
+def _softplus(x: tl.tensor) -> tl.tensor:
     small = tl.exp(-tl.abs(x))
     # The series keeps the digits that 1 + small would round away.
     series = small * (1 - small * (0.5 - small * (1 / 3 - small * 0.25)))
@@ -49,21 +67,21 @@ def _softplus(x: Value) -> Value:
 
 
 @triton.jit
-def _sigmoid(x: Value) -> Value:
+def _sigmoid(x: tl.tensor) -> tl.tensor:
     return 1 / (1 + tl.exp(-x))
 
 
 @triton.jit
-def _read(pointers: Value, inside: Value, like: Value) -> Value:
+def _read(pointers: tl.tensor, inside: tl.tensor, like: tl.tensor) -> tl.tensor:
     return tl.load(pointers, mask=inside, other=0).to(like.dtype)
 
 
 @triton.jit
 def forward_kernel(
-    u_ptr: Value, delta_ptr: Value, gate_ptr: Value, b_ptr: Value, c_ptr: Value,
-    a_ptr: Value, d_ptr: Value, bias_ptr: Value,
-    frames: Value, batch: Value, channels: Value,
-    y_ptr: Value,
+    u_ptr: tl.tensor, delta_ptr: tl.tensor, gate_ptr: tl.tensor, b_ptr: tl.tensor, c_ptr: tl.tensor,
+    a_ptr: tl.tensor, d_ptr: tl.tensor, bias_ptr: tl.tensor,
+    frames: tl.tensor, batch: tl.tensor, channels: tl.tensor,
+    y_ptr: tl.tensor,
     STATES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     e, s = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, STATES)
@@ -86,11 +104,11 @@ def forward_kernel(
 
 @triton.jit
 def backward_kernel(
-    u_ptr: Value, delta_ptr: Value, gate_ptr: Value, b_ptr: Value, c_ptr: Value,
-    a_ptr: Value, d_ptr: Value, bias_ptr: Value, dy_ptr: Value,
-    frames: Value, batch: Value, channels: Value,
-    du_ptr: Value, ddelta_ptr: Value, dgate_ptr: Value, db_ptr: Value, dc_ptr: Value,
-    da_ptr: Value, dd_ptr: Value, dbias_ptr: Value, history_ptr: Value,
+    u_ptr: tl.tensor, delta_ptr: tl.tensor, gate_ptr: tl.tensor, b_ptr: tl.tensor, c_ptr: tl.tensor,
+    a_ptr: tl.tensor, d_ptr: tl.tensor, bias_ptr: tl.tensor, dy_ptr: tl.tensor,
+    frames: tl.tensor, batch: tl.tensor, channels: tl.tensor,
+    du_ptr: tl.tensor, ddelta_ptr: tl.tensor, dgate_ptr: tl.tensor, db_ptr: tl.tensor, dc_ptr: tl.tensor,
+    da_ptr: tl.tensor, dd_ptr: tl.tensor, dbias_ptr: tl.tensor, history_ptr: tl.tensor,
     STATES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     sequence, block = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)

@@ -20,13 +20,13 @@ class Norm(NamedTuple):
     running_mean: Array
     running_var: Array
     moments: Array  # (2, ...) in fp64: the batch's sums of x and of x squared.
-    count: int  # Values behind each sum; 0 where the running statistics are used.
+    population: int  # Values behind each sum; 0 where the running statistics are used.
 
 
 @helper
 def measure(norm: Norm, c: int, x: Array, roll: int) -> None:
     """Sums channel `c` into the norm's moments, reading joint v from row v - roll."""
-    if norm.count == 0:
+    if norm.population == 0:
         return
     joints, length = x.shape[1:]
     for v in range(joints):
@@ -45,16 +45,16 @@ def measure(norm: Norm, c: int, x: Array, roll: int) -> None:
 
 @helper
 def _batch_statistics(norm: Norm, c: int, g: int) -> tuple[float, float]:
-    mean = norm.moments[0, c, g] / norm.count
-    return mean, abs(norm.moments[1, c, g] / norm.count - mean * mean)
+    mean = norm.moments[0, c, g] / norm.population
+    return mean, abs(norm.moments[1, c, g] / norm.population - mean * mean)
 
 
 @helper
 def track(norm: Norm, c: int) -> None:
     """Moves the running statistics towards the batch's."""
-    for g in range(norm.weight.shape[1] if norm.count else 0):
+    for g in range(norm.weight.shape[1] if norm.population else 0):
         mean, var = _batch_statistics(norm, c, g)
-        unbiased = var * norm.count / max(norm.count - 1, 1)
+        unbiased = var * norm.population / max(norm.population - 1, 1)
         norm.running_mean[c, g] += MOMENTUM * (mean - norm.running_mean[c, g])
         norm.running_var[c, g] += MOMENTUM * (unbiased - norm.running_var[c, g])
 
@@ -66,7 +66,7 @@ def coefficients(norm: Norm, c: int, v: int) -> tuple[Real, Real, Real, Real]:
     if norm.weight.size == 0:
         return real(ZERO), real(ONE), norm.bias[c, 0] if norm.bias.size else real(ZERO), real(ONE)
     g = min(v, norm.weight.shape[1] - 1)
-    if norm.count:
+    if norm.population:
         mean, var = _batch_statistics(norm, c, g)
     else:
         mean, var = norm.running_mean[c, g], norm.running_var[c, g]
@@ -89,7 +89,7 @@ def feedback(
 ) -> tuple[Real, Real]:
     """The gradient that reaches x through the statistics is `slope * (x - mean) + level`."""
     real = norm.bias.dtype.type
-    if norm.count == 0:
+    if norm.population == 0:
         return real(ZERO), real(ZERO)
-    g, share = min(v, sums.shape[2] - 1), -scale / real(norm.count)
+    g, share = min(v, sums.shape[2] - 1), -scale / real(norm.population)
     return share * inverse * sums[0, c, g], share * sums[1, c, g]

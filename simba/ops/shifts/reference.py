@@ -11,22 +11,30 @@ from simba.ops.norm import BatchNorm, normalise
 FRAME_OFFSETS = (1, 2, 3, 4, -1, -2, -3, -4, 0)
 
 
+def rolled_rows(channels: int, joints: int, direction: int, device: torch.device) -> Tensor:
+    """For each (channel, joint) row, the row that the joint shift reads."""
+    channel = torch.arange(channels, device=device)[:, None]
+    joint = torch.arange(joints, device=device)
+    return (channel * joints + (joint + direction * channel) % joints).flatten()
+
+
+def frame_groups(channels: int) -> list[tuple[int, int]]:
+    """The size of each group of channels, and the frame offset that it reads."""
+    size = channels // len(FRAME_OFFSETS)
+    moved = [(size, offset) for offset in FRAME_OFFSETS[:-1]] if size else []
+    return [*moved, (channels - size * len(moved), 0)]
+
+
 def _roll_joints(x: Tensor, direction: int) -> Tensor:
-    channels, joints = x.shape[:2]
-    channel = torch.arange(channels, device=x.device)[:, None]
-    joint = torch.arange(joints, device=x.device)
-    rows = channel * joints + (joint + direction * channel) % joints
-    return x.flatten(0, 1).index_select(0, rows.flatten()).view(x.shape)
+    rows = rolled_rows(x.shape[0], x.shape[1], direction, x.device)
+    return x.flatten(0, 1).index_select(0, rows).view(x.shape)
 
 
 def _slide_frames(x: Tensor, direction: int) -> Tensor:
-    channels, frames = x.shape[0], x.shape[2]
-    group, reach = channels // len(FRAME_OFFSETS), max(FRAME_OFFSETS)
-    if group == 0:
-        return x.clone()
-    groups = F.pad(x, (0, 0, reach, reach)).split([group] * 8 + [channels - 8 * group])
-    starts = [reach + direction * offset for offset in FRAME_OFFSETS]
-    return torch.cat([g.narrow(2, start, frames) for g, start in zip(groups, starts, strict=True)])
+    groups, reach = frame_groups(len(x)), max(FRAME_OFFSETS)
+    padded = F.pad(x, (0, 0, reach, reach)).split([size for size, _ in groups])
+    starts = [reach + direction * offset for _, offset in groups]
+    return torch.cat([p.narrow(2, s, x.shape[2]) for p, s in zip(padded, starts, strict=True)])
 
 
 class _Shift(torch.autograd.Function):

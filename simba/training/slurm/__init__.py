@@ -1,0 +1,1 @@
+"""Runs a whole training job inside one SLURM allocation."""
