@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from simba import __version__
-from simba.errors import SimbaError
+from simba.errors import SimbaError, require
 
 _PATH = click.Path(path_type=Path)
 
@@ -50,8 +50,14 @@ reading_options = _options(
     click.option("--persons", type=int, metavar="M", help="The persons of a clip."),
     click.option("--columns", metavar="xy|xyc|xyz|xyzc", help="A joint's values; c is confidence."),
 )
+streams_option = click.option(
+    "--streams",
+    type=lambda text: [name.strip() for name in text.split(",")],
+    metavar="joint,bone",
+    help="The streams to fuse; by default all.",
+)
 scoring_options = _options(
-    click.option("--streams", metavar="joint,bone", help="The streams to fuse; by default all."),
+    streams_option,
     click.option("--precision", default="auto", metavar="auto|fp32|bf16|fp16"),
     click.option("--device", metavar="cpu|cuda", help="By default a GPU, if there is one."),
 )
@@ -163,3 +169,39 @@ def predict(model_path: Path, inputs: tuple[str, ...], out: Path | None, **setti
     source = open_source(inputs, options)
     with output_file(out) as file:
         write_scores(model, source, file)
+
+
+@main.group()
+def export() -> None:
+    """Export a model, and check the result against PyTorch."""
+
+
+export.command_class = Command
+export_options = _options(
+    click.argument("path", type=_PATH, metavar="MODEL"),
+    click.option("--out", type=_PATH, help="The file to write; by default beside the model."),
+    click.option("--precision", type=click.Choice(["fp32", "fp16"]), default="fp32"),
+    streams_option,
+)
+
+
+@export.command("onnx")
+@export_options
+def to_onnx(**settings: Any) -> None:
+    """Write a stream, or a run with its fusion, as one ONNX file."""
+    require("onnx", extra="onnx")
+    from simba.deploy.onnx.export import export_onnx
+
+    click.echo(export_onnx(**settings))
+
+
+@export.command("trt")
+@export_options
+@click.option("--batch-size", type=click.IntRange(1, 4096), default=64, show_default=True)
+@click.option("--plugin/--no-plugin", default=True, help="Our scan kernel, or standard operators.")
+def to_trt(**settings: Any) -> None:
+    """Build a TensorRT engine, and beside it the .json that describes it."""
+    require("onnx", extra="tensorrt")
+    from simba.deploy.tensorrt.build import export_engine
+
+    click.echo(export_engine(**settings))

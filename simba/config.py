@@ -52,8 +52,7 @@ def load_config(arguments: Sequence[str]) -> Config:
     """`arguments` are `[CONFIG] [key=value ...]`."""
     named = bool(arguments) and (
         "=" not in arguments[0]
-        or arguments[0].endswith((".yaml", ".yml"))
-        and Path(arguments[0]).is_file()
+        or (arguments[0].endswith((".yaml", ".yml")) and Path(arguments[0]).is_file())
     )
     name = arguments[0] if named else "demo"
     values = _merged({"out": f"runs/{Path(name).stem}"}, _read(name))

@@ -1,35 +1,32 @@
 """A trained model, with one interface over every runtime."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol, get_args
+from typing import Any, get_args
 
 import numpy as np
-from tqdm import tqdm
 
-from simba.card import Card, read_cards
+from simba.card import pick_streams, read_cards
 from simba.data.clips import Clip, with_persons
 from simba.data.readings import array_grids, keypoints_for
 from simba.data.sampling import apply_plan, body_size, plan_batch
 from simba.data.source import Options, check_keypoints
+from simba.deploy.runtime import Runtime, run_ahead
 from simba.errors import SimbaError, suggestion
+from simba.models.architecture import Stream
+from simba.progress import progress
 from simba.settings import Precision
 
 UNIT_TOLERANCE = 10
 BRIEF_JOB_CLIPS = 16
 
 
-class Runtime(Protocol):
-    card: Card
-    batch_size: int
-
-    def __call__(self, batch: np.ndarray, brief: bool) -> np.ndarray:
-        """Maps sampled clips to (clips, streams, classes) probabilities.
-
-        `brief` says that the whole job is too small to be worth waiting for a compiler.
-        """
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
 
 
 def fuse(scores: np.ndarray) -> np.ndarray:
@@ -38,8 +35,9 @@ def fuse(scores: np.ndarray) -> np.ndarray:
 
 
 class Model:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.card = runtime, runtime.card
+    def __init__(self, runtime: Runtime, streams: Sequence[Stream]) -> None:
+        self.runtime, self.card = runtime, runtime.card.for_streams(*streams)
+        self._places = [runtime.card.streams.index(stream) for stream in streams]
         self.classes = list(self.card.classes)
         self.streams = list(self.card.streams)
 
@@ -64,21 +62,22 @@ class Model:
         return np.concatenate([nothing, *self.score_batches(clips, count)])
 
     def score_batches(self, clips: Iterable[np.ndarray], count: int | None) -> Iterator[np.ndarray]:
-        """Holds one batch at a time. `count` is the size of the whole job, where it is known."""
+        """Holds a few batches at a time. `count` is the whole job's size, where it is known."""
         waiting, brief = iter(clips), count is not None and count <= BRIEF_JOB_CLIPS
-        with tqdm(desc="Scoring", total=count, unit="clip", delay=1, disable=not count) as bar:
-            while batch := list(islice(waiting, self.runtime.batch_size)):
-                scores = self.runtime(self.sample(batch), brief)
-                if not np.isfinite(scores).all():
+        groups = iter(lambda: list(islice(waiting, self.runtime.batch_size)), [])
+        with progress("Scoring", count, shown=bool(count)) as bar:
+            for logits in run_ahead(self.runtime, map(self.sample, groups), brief):
+                if not np.isfinite(logits).all():
                     raise SimbaError("The model's scores are not finite. Try the precision fp32.")
-                bar.update(len(batch))
-                yield scores
+                bar.update(len(logits))
+                yield _softmax(logits[:, self._places])
 
     def sample(self, clips: Sequence[np.ndarray]) -> np.ndarray:
         """The network's input for cleaned clips."""
         card = self.card
         if card.preprocess.scaling == "none":
-            self._check_unit(clips[0])
+            for clip in clips:
+                self._check_unit(clip)
         table = np.concatenate([with_persons(clip, card.signature.persons) for clip in clips])
         stops = np.cumsum([len(clip) for clip in clips])
         spans = np.stack([np.append(0, stops[:-1]), stops], axis=1)
@@ -86,11 +85,26 @@ class Model:
 
     def _check_unit(self, clip: np.ndarray) -> None:
         size, usual = body_size(clip), self.card.body_size
-        if not usual / UNIT_TOLERANCE <= size <= usual * UNIT_TOLERANCE:
+        if size and not usual / UNIT_TOLERANCE <= size <= usual * UNIT_TOLERANCE:
             raise SimbaError(
                 f"A body measures {size:.3g} in these clips, but {usual:.3g} in the model's "
                 "training clips. Convert the coordinates to the unit that it was trained on."
             )
+
+
+def _exported_runtime(path: Path, precision: str, device: str | None) -> Runtime:
+    from simba.deploy.onnx.runtime import OnnxRuntime
+    from simba.deploy.tensorrt.runtime import TensorRtRuntime
+
+    is_onnx = path.suffix.lower() == ".onnx"
+    match = re.fullmatch(r"cpu()" if is_onnx else r"cuda(?::(\d+))?", device or "")
+    if device and not match:
+        raise SimbaError(f"{path} cannot run on {device}: ONNX files use the CPU, engines a GPU.")
+    index = int((match and match[1]) or 0)
+    runtime = OnnxRuntime(path) if is_onnx else TensorRtRuntime.open(path, index)
+    if precision not in ("auto", runtime.precision):
+        raise SimbaError(f"{path} is in {runtime.precision}. For {precision}, export it again.")
+    return runtime
 
 
 def load(
@@ -100,13 +114,21 @@ def load(
     precision: str = "auto",
     device: str | None = None,
 ) -> Model:
-    """Opens a run folder, whose streams are fused, or a `.safetensors` file."""
+    """Opens a run folder, whose streams are fused, a `.safetensors`, `.onnx` or `.engine`."""
     if precision not in get_args(Precision):
         hint = suggestion(precision, get_args(Precision))
         raise SimbaError(f"Unknown precision {precision}. {hint}")
     if isinstance(streams, str):
         streams = streams.split(",")
-    cards = read_cards(Path(path).expanduser(), streams)
-    from simba.deploy.torch_runtime import TorchRuntime
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise SimbaError(f"{path} does not exist.")
+    runtime: Runtime
+    if path.is_file() and path.suffix.lower() in (".onnx", ".engine"):
+        runtime = _exported_runtime(path, precision, device)
+    else:
+        cards = read_cards(path, streams)
+        from simba.deploy.torch_runtime import TorchRuntime
 
-    return Model(TorchRuntime(cards, precision, device))
+        runtime = TorchRuntime(cards, precision, device)
+    return Model(runtime, pick_streams(runtime.card.streams, streams, path))

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 
 from simba.card import Card
+from simba.deploy.runtime import Pending, clips_that_fit
 from simba.errors import SimbaError
 from simba.models.blocks import Pointwise
 from simba.models.weights import load_network
 from simba.ops import hardware
 from simba.ops.dispatch import use_kernels
 
-GPU_BATCH = 256
-CPU_PERSON_FRAMES = 1024  # Keeps a batch's activations in the cache.
+CPU_VALUES, GPU_VALUES = 2**22, 2**26  # In one activation; on a CPU it then stays in the cache.
 
 
 def _device(name: str | None) -> torch.device:
@@ -42,17 +42,16 @@ class TorchRuntime:
         self.networks = [load_network(path, card) for path, card in cards.items()]
         for network in self.networks:
             cast_products(network.to(self.device, hardware.parameter_dtype(self.dtype)), self.dtype)
-        clip_size = first.preprocess.frames * first.signature.persons
-        self.batch_size = (
-            GPU_BATCH if self.device.type == "cuda" else -(-CPU_PERSON_FRAMES // clip_size)
-        )
+        self.depth = 2 if self.device.type == "cuda" else 1
+        values = GPU_VALUES if self.device.type == "cuda" else CPU_VALUES
+        self.batch_size = clips_that_fit(first, values)
 
-    def __call__(self, batch: np.ndarray, brief: bool) -> np.ndarray:
+    def submit(self, batch: np.ndarray, brief: bool = False) -> Pending:
         with (
             torch.inference_mode(),
             hardware.autocast(self.device, self.dtype),
             use_kernels(not brief),
         ):
-            clips = torch.from_numpy(batch).to(self.device)
+            clips = hardware.send(batch, self.device)
             logits = torch.stack([network(clips) for network in self.networks], dim=1)
-            return logits.softmax(-1).float().cpu().numpy()
+        return lambda: logits.float().cpu().numpy()

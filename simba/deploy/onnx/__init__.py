@@ -1,0 +1,1 @@
+"""ONNX: building the graph, exporting it, and scoring with ONNX Runtime."""

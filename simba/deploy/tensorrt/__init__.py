@@ -1,0 +1,1 @@
+"""TensorRT: the scan's plugin, the engine builder, and the scorer."""
