@@ -11,9 +11,15 @@ from types import ModuleType
 import torch
 from torch import Tensor, nn
 
+from simba.card import Card
+from simba.data.clips import Signature
 from simba.data.layouts import LAYOUTS
+from simba.data.poses import Poses
+from simba.data.sampling import Preprocessing
+from simba.data.splits import Selection
 from simba.models.architecture import Architecture, Stream
 from simba.models.network import Simba
+from simba.settings import TrainSettings
 
 REFERENCE_FOLDER = Path(os.environ.get("SIMBA_TEST_DATA", Path(__file__).parents[2] / "shared"))
 BASELINE_FILE = REFERENCE_FOLDER / "baseline" / "plain_simba.py"
@@ -59,6 +65,16 @@ class Shape:
             persons=self.persons, coordinates=3, classes=self.classes,
         )  # fmt: skip
 
+    def card(self) -> Card:
+        """Describes `ours("joint")`, with the paper's optimiser."""
+        signature = Signature(layout=LAYOUTS[self.layout], persons=self.persons, coordinates=3)
+        return Card(
+            streams=("joint",), classes=tuple(map(str, range(self.classes))), signature=signature,
+            preprocess=Preprocessing(frames=self.frames), model=self.sizes, body_size=1,
+            poses=Poses.of(self.clips(8).numpy()),
+            train=TrainSettings(), seed=0, selection=Selection(), data="", trained_on="",
+        )  # fmt: skip
+
     def baseline(self) -> nn.Module:
         sizes = self.sizes
         return plain_simba().Simba(
@@ -67,16 +83,20 @@ class Shape:
             LAYOUTS[self.layout].parts if sizes.gate else None, sizes.mamba,
         )  # fmt: skip
 
-    def twins(self, dtype: torch.dtype = torch.float32) -> tuple[Simba, nn.Module]:
-        """Our model and the baseline with the same, well-conditioned weights."""
+    def twins(self, clips: Tensor) -> tuple[Simba, nn.Module]:
+        """Our model and the baseline with the same weights, well-conditioned for `clips`."""
+        dtype, seen = clips.dtype, torch.cat([clips, self.clips(1).to(clips.dtype)])
         baseline, ours = self.baseline().to(dtype), self.ours().to(dtype)
-        settle(baseline, to_baseline_layout(self.clips(4)).to(dtype))
+        settle(baseline, to_baseline_layout(seen))
         ours.load_state_dict(translate(without_cancelled_biases(baseline.state_dict()), self))
         return ours, baseline
 
 
 NW_UCLA = Shape(Architecture(), "kinect_v1", persons=1, frames=52, classes=10)
 NTU = Shape(Architecture(gate=True), "kinect_v2", persons=2, frames=64, classes=60)
+SMALL = Shape(Architecture(channels=72, mamba_width=160, layers=4), "coco17", 1, 32, 10)
+TINY = Shape(Architecture(channels=20, bottleneck=2, layers=2), "kinect_v1", 1, 9, 5)
+SHAPES = {"nw_ucla": NW_UCLA, "ntu": NTU, "small": SMALL, "tiny": TINY}
 
 
 def to_baseline_layout(clips: Tensor) -> Tensor:

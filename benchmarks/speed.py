@@ -1,0 +1,95 @@
+"""Times Simba and the baseline in turn, with the same weights and clips.
+
+python -m benchmarks.speed --model nw_ucla --model ntu
+"""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from itertools import product
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import click
+import numpy as np
+import torch
+from tabulate import tabulate
+
+from benchmarks import contenders
+from benchmarks.baseline import SHAPES
+
+DEFAULT_BATCH = {"nw_ucla": 16, "ntu": 8, "small": 16, "tiny": 2}
+SECONDS_PER_TURN = 0.5
+FP32_AGREEMENT = 1e-3
+
+
+def hardware(device: str) -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    kind = torch.backends.cpu.get_cpu_capability()
+    return f"{os.cpu_count()} CPU cores ({kind}), torch {torch.__version__}"
+
+
+def measure(
+    model: str, task: str, batch: int, names: Sequence[str], rounds: int, device: str
+) -> list[dict]:
+    """The first name is the one that the others are compared with."""
+    names = [name for name in names if task == "score" or name not in contenders.SCORING_ONLY]
+    os.environ["ACCELERATE_USE_CPU"] = str(device == "cpu")
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        trial = contenders.Trial(SHAPES[model], task, batch, device, Path(folder))
+        trial.prepare()
+        spawn = get_context("spawn")
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
+
+        def ask(name: str, function, *arguments):
+            return pools[name].submit(function, *arguments).result()
+
+        outputs = {name: ask(name, contenders.start, name, trial) for name in names}
+        turns = [
+            {
+                name: batch / ask(name, contenders.seconds_per_step, SECONDS_PER_TURN)
+                for name in names
+            }
+            for _ in range(rounds)
+        ]
+        memory = {name: ask(name, contenders.peak_gigabytes, device) for name in names}
+
+    rows, expected = [], outputs[names[0]]
+    for name in names:
+        rates = [turn[name] for turn in turns]
+        error = float(np.abs(outputs[name] - expected).max() / np.abs(expected).max())
+        if name.endswith(("fp32", "onnx")) and not error < FP32_AGREEMENT:
+            raise AssertionError(f"{name} differs from {names[0]} by {error:.1e}")
+        rows.append({
+            "model": model, "task": task, "batch": batch, "implementation": name,
+            "clips/s": round(median(rates), 1), "range": f"{min(rates):.1f} - {max(rates):.1f}",
+            "ratio": round(median(rates) / median(turn[names[0]] for turn in turns), 2),
+            "peak GB": round(memory[name], 2), "difference": f"{error:.0e}",
+        })  # fmt: skip
+    return rows
+
+
+@click.command(help=__doc__)
+@click.option("--model", "models", multiple=True, default=["nw_ucla"], type=click.Choice(SHAPES))
+@click.option("--task", "tasks", multiple=True, default=["train", "score"])
+@click.option("--batch", "batches", multiple=True, type=int)
+@click.option(
+    "--with", "names", multiple=True, default=["simba", "simba-fp32"],
+    type=click.Choice(contenders.CONTENDERS), help="Whom to time beside the baseline.",
+)  # fmt: skip
+@click.option("--rounds", default=5)
+@click.option("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+def main(models, tasks, batches, names, rounds, device) -> None:
+    print(hardware(device))
+    for model, task in product(models, tasks):
+        for batch in batches or [DEFAULT_BATCH[model]]:
+            rows = measure(model, task, batch, ["baseline", *names], rounds, device)
+            print(f"\n{tabulate(rows, 'keys', 'github', disable_numparse=True)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""Real launchers and real process groups, on CPU ranks."""
+
+import json
+import socket
+from importlib.util import find_spec
+
+import pytest
+import torch
+
+from simba.training.checkpoint import Checkpoint
+from tests.support import (
+    TINY,
+    assert_same_weights,
+    cli,
+    refusal,
+    require,
+    run,
+    weights,
+)
+
+SHORT = [
+    *TINY,
+    "streams=joint",
+    "train.max_steps=5",
+    "train.optimizer=sgd",
+    "train.lr=0.05",
+    "model.gate=true",
+]
+ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+
+
+def launcher(name, ranks=2):
+    require(name == "ddp" or find_spec("deepspeed"), "DeepSpeed is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    if name == "deepspeed":
+        return [
+            "deepspeed",
+            f"--num_accelerators={ranks}",
+            f"--master_port={port}",
+            "launch/train.py",
+        ]
+    settings = [f"--config_file=launch/{name}.yaml", f"--num_processes={ranks}"]
+    return ["accelerate", "launch", *settings, f"--main_process_port={port}", "launch/train.py"]
+
+
+def launch(name, out, *arguments, ranks=2, **variables):
+    return run(*launcher(name, ranks), *SHORT, *arguments, f"out={out}", **ON_CPU | variables)
+
+
+def test_two_ranks_compute_what_one_does(tmp_path):
+    arguments = ["train.precision=fp64", "train.accumulate=2", "data.test=[test/*/0*,test/bow/10]"]
+    cli("train", *SHORT, *arguments, f"out={tmp_path / 'one'}")
+    printed = launch("ddp", tmp_path / "two", *arguments).stdout
+    assert_same_weights(weights(tmp_path / "two"), weights(tmp_path / "one"), 1e-8)
+    one, two = (
+        json.loads((tmp_path / name / "results.json").read_text()) for name in ("one", "two")
+    )
+    assert two == one and two["clips"] == 61 and printed.count("fused") == 1
+
+
+def test_the_plain_ops_share_their_statistics_too(tmp_path):
+    """GPUs use the plain ops, so they get the same check."""
+    script = tmp_path / "plain.py"
+    script.write_text(
+        "from simba.cli import train\nfrom simba.ops.dispatch import use_kernels\n"
+        "with use_kernels(False): train()"
+    )
+    arguments = [*SHORT, "train.precision=fp64", "score=false"]
+    cli("train", *arguments, f"out={tmp_path / 'one'}")
+    run(*launcher("ddp")[:-1], script, *arguments, f"out={tmp_path / 'two'}", **ON_CPU)
+    assert_same_weights(weights(tmp_path / "two"), weights(tmp_path / "one"), 1e-8)
+
+
+@pytest.fixture(scope="module")
+def ddp_weights(tmp_path_factory):
+    known = {}
+
+    def after(*arguments):
+        if arguments not in known:
+            out = tmp_path_factory.mktemp("ddp")
+            launch("ddp", out, *arguments, "score=false")
+            known[arguments] = weights(out)
+        return known[arguments]
+
+    return after
+
+
+def test_per_rank_statistics_are_a_choice(ddp_weights):
+    shared, own = ddp_weights("train.precision=fp32"), ddp_weights("train.sync_norms=false")
+    assert not torch.allclose(own["input_norm.running_mean"], shared["input_norm.running_mean"])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("stage", [0, 1, 2])
+def test_zero_computes_what_ddp_does(tmp_path, ddp_weights, stage, precision):
+    launch(f"zero{stage}", tmp_path, f"train.precision={precision}", "score=false")
+    assert_same_weights(weights(tmp_path), ddp_weights(f"train.precision={precision}"), 1e-5)
+
+
+@pytest.mark.parametrize("stage", [0, 2])
+def test_fp16_loss_scaling_under_the_deepspeed_launcher(tmp_path, ddp_weights, stage):
+    arguments = ["train.precision=fp16", "train.max_steps=10"]
+    launch("deepspeed", tmp_path, *arguments, f"cluster.zero_stage={stage}", "score=false")
+    assert_same_weights(weights(tmp_path), ddp_weights(*arguments), 5e-3)  # fp16 rounds coarsely.
+
+
+def test_a_checkpoint_moves_between_launchers_and_rank_counts(tmp_path):
+    """Each leg takes one step, finds the stop file, and saves."""
+    (tmp_path / "stop").touch()
+    arguments = [
+        "train.optimizer=adamw",
+        "train.lr=1e-4",
+        "train.accumulate=2",
+        "train.max_steps=4",
+        "score=false",
+    ]
+    cli("train", *SHORT, *arguments, f"out={tmp_path / 'calm'}")
+    out = tmp_path / "moved"
+    for step, (name, ranks) in enumerate([("zero2", 2), ("ddp", 1), ("deepspeed", 2)], 1):
+        launch(name, out, *arguments, ranks=ranks, SIMBA_STOP_FILE=str(tmp_path / "stop"))
+        tensors, progress = Checkpoint.find(out / "joint")
+        assert progress.step == tensors["optimizer.step.head.weight"] == step
+    cli("train", *SHORT, *arguments, f"out={out}")
+    found, expected = (weights(folder)["head.weight"] for folder in (out, tmp_path / "calm"))
+    assert_same_weights(found, expected, 2e-6)  # A step moves a weight by about 1e-5.
+
+
+def test_processes_that_did_not_join_are_an_error(tmp_path, monkeypatch):
+    done = run(
+        "accelerate",
+        "launch",
+        "--cpu",
+        "--num_processes=2",
+        "launch/train.py",
+        f"out={tmp_path}",
+        check=False,
+    )
+    assert done.returncode and "several processes but started one" in done.stderr
+    for variable in ("SLURM_STEP_NUM_TASKS", "WORLD_SIZE"):
+        monkeypatch.setenv(variable, "2")
+        assert f"{variable} is 2, but 1" in refusal("train", *SHORT, f"out={tmp_path}")
+
+
+def test_a_batch_that_cannot_be_shared_is_an_error(tmp_path):
+    assert "cannot share equally" in refusal(
+        "train", *SHORT, "train.accumulate=3", f"out={tmp_path}"
+    )
+
+
+def test_unsupported_launcher_settings_are_not_ignored(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_DEEPSPEED_ZERO_STAGE", "3")
+    assert "ZERO_STAGE=3" in refusal("train", *SHORT, f"out={tmp_path}")
