@@ -116,6 +116,7 @@ def test_one_sbatch_gives_four_streams_and_their_fusion(cluster, tmp_path, launc
         ROOT / "slurm/ntu120.sh",
         *RECIPE,
         f"cluster.launcher={launcher}",
+        *("train.epochs=30", "train.decay_epochs=25"),
     ]
     log = cluster.finish(cluster.submit(*arguments, out=tmp_path))
     results = json.loads((tmp_path / "results.json").read_text())
