@@ -16,7 +16,9 @@ pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
 
 # Each takes the ops, three activations, and the parameters below.
 CASES = {
-    "shift_joints": lambda ops, x, y, z, p: torch.add(*ops.shift_joints(x, p["joint"].weight)),
+    "shift_joints": lambda ops, x, y, z, p: torch.add(
+        *ops.shift_joints_mix(x, p["joint"].weight, p["joint"].bias @ p["joint"].weight.T / len(x))
+    ),
     "norm_shift_frames": lambda ops, x, y, z, p: ops.norm_shift_frames(x, p["channel"]),
     "bias_shift": lambda ops, x, y, z, p: ops.bias_shift_frames_relu(x, p["channel"].bias[:, 0]),
     "identity_side": lambda ops, x, y, z, p: ops.norm_add_relu(x, p["channel"], y, None),

@@ -25,11 +25,10 @@ class Runtime(Protocol):
 
 
 def clips_that_fit(card: Card, values: int) -> int:
-    """The batch whose widest activation has about this many values."""
+    """The largest power of two whose widest activation has at most this many values."""
     frames, persons, joints, _ = card.input_shape
-    return max(
-        1, min(LARGEST_BATCH, round(values / (card.model.channels * frames * persons * joints)))
-    )
+    fitting = values // (card.model.channels * frames * persons * joints)
+    return min(LARGEST_BATCH, 2 ** max(0, fitting.bit_length() - 1))
 
 
 def run_ahead(

@@ -8,12 +8,14 @@ import torch
 from simba.card import Card
 from simba.deploy.runtime import Pending, clips_that_fit
 from simba.errors import SimbaError
-from simba.models.blocks import Pointwise
+from simba.models.blocks import Pointwise, SpatialShift
 from simba.models.weights import load_network
 from simba.ops import hardware
 from simba.ops.dispatch import use_kernels
+from simba.ops.norm import BatchNorm
 
 CPU_VALUES, GPU_VALUES = 2**22, 2**26  # In one activation; on a CPU it then stays in the cache.
+KEPT_BYTES = 2**28  # Above what one batch needs on a CPU.
 
 
 def _device(name: str | None) -> torch.device:
@@ -26,11 +28,15 @@ def _device(name: str | None) -> torch.device:
     return device
 
 
-def cast_products(network: torch.nn.Module, dtype: torch.dtype) -> None:
-    """Does once what autocast would do to the matrix products' weights on every call."""
+def _freeze(network: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Does once what each call would otherwise do again, such as autocast's casts."""
     for name, module in network.named_modules():
         if isinstance(module, Pointwise | torch.nn.Linear) and name != "head":
             module.weight.data = module.weight.data.to(dtype)
+        elif isinstance(module, SpatialShift):
+            module.frozen_scale = module.scale()
+        elif isinstance(module, BatchNorm):
+            module.frozen = True
 
 
 class TorchRuntime:
@@ -41,7 +47,8 @@ class TorchRuntime:
         self.dtype = hardware.resolve_precision(precision, self.device)
         self.networks = [load_network(path, card) for path, card in cards.items()]
         for network in self.networks:
-            cast_products(network.to(self.device, hardware.parameter_dtype(self.dtype)), self.dtype)
+            _freeze(network.to(self.device, hardware.parameter_dtype(self.dtype)), self.dtype)
+        hardware.keep_freed_memory(KEPT_BYTES)
         self.depth = 2 if self.device.type == "cuda" else 1
         values = GPU_VALUES if self.device.type == "cuda" else CPU_VALUES
         self.batch_size = clips_that_fit(first, values)

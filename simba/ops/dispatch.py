@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 _kernels = ContextVar("kernels", default=True)
 
@@ -36,6 +38,15 @@ def activation_dtype(x: Tensor) -> torch.dtype:
     if x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
         return torch.get_autocast_dtype(x.device.type)
     return x.dtype
+
+
+class KernelFunction(torch.autograd.Function):
+    @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        """Like `apply`, but scoring skips autograd's bookkeeping, which one clip would feel."""
+        if torch.is_grad_enabled():
+            return cls.apply(*arguments)
+        return cls.forward(FunctionCtx(), *arguments)
 
 
 def widened(x: Tensor) -> Tensor:

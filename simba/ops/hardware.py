@@ -40,9 +40,13 @@ def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-def keep_freed_memory() -> None:
+_kept_bytes = 0
+
+
+def keep_freed_memory(up_to: int = 2**31 - 1) -> None:
     """Stops glibc from giving each step's activations back, only to fault them in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, largest = -1, -3, 2**31 - 1
+    global _kept_bytes
+    if up_to > _kept_bytes and platform.libc_ver()[0] == "glibc":
+        _kept_bytes, trim_threshold, mmap_threshold = up_to, -1, -3
         for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, largest)
+            ctypes.CDLL(None).mallopt(option, up_to)

@@ -22,6 +22,8 @@ class BatchNorm(nn.Module):
     running_var: Tensor
     ranks = 1
     """How many processes pool their batches for the statistics."""
+    frozen = False
+    """Set for scoring: its tensors will not change again."""
 
     def __init__(self, channels: int, joints: int = 1) -> None:
         super().__init__()

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from simba.ops.dispatch import activation_dtype, on_cpu_kernels
+from simba.ops.dispatch import KernelFunction, activation_dtype, on_cpu_kernels
 
 
-def _cpu_product(left: Tensor, right: Tensor) -> Tensor:
+def cpu_product(left: Tensor, right: Tensor) -> Tensor:
+    """For two matrices of one type, outside autograd."""
     # torch sends fp32 products to MKL, which on AMD is less than half as fast as oneDNN.
     if right.dtype == torch.float32 and torch.backends.mkl.is_available():
         if not right.T.is_contiguous():
@@ -17,29 +18,32 @@ def _cpu_product(left: Tensor, right: Tensor) -> Tensor:
     return left @ right
 
 
-class _CpuProduct(torch.autograd.Function):
+def cpu_product_gradients(left: Tensor, right: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    """Each comes out in its operand's memory order, so nothing is transposed later."""
+    grad = grad.contiguous()
+    if right.is_contiguous():
+        return cpu_product(grad, right.T), cpu_product(left.T.contiguous(), grad)
+    return cpu_product(grad, right.T), cpu_product(grad.T, left).T
+
+
+class _CpuProduct(KernelFunction):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
         left, right = left.to(dtype), right.to(dtype)
         ctx.save_for_backward(left, right)
-        return _cpu_product(left, right)
+        return cpu_product(left, right)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        left, right = ctx.saved_tensors
-        grad = grad.contiguous()
-        # Each gradient comes out in its operand's memory order, so nothing is transposed later.
-        if right.is_contiguous():
-            dright = _cpu_product(left.T.contiguous(), grad)
-        else:
-            dright = _cpu_product(grad.T, left).T
-        return _cpu_product(grad, right.T), dright, None
+        return *cpu_product_gradients(*ctx.saved_tensors, grad), None
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` for two matrices."""
+    if left.dtype == right.dtype == torch.bfloat16 and not torch.is_grad_enabled():
+        return left @ right  # Scoring's usual case, which one clip would feel.
     if on_cpu_kernels(left):
-        return _CpuProduct.apply(left, right, activation_dtype(left))
+        return _CpuProduct.run(left, right, activation_dtype(left))
     return left @ right
 
 

@@ -36,6 +36,7 @@ class Activation(NamedTuple):
 class _Writer:
     def __init__(self, g: Builder, joints: int, dtype: Any) -> None:
         self.g, self.joints, self.dtype = g, joints, dtype
+        self._masks: dict[tuple[int, int], str] = {}
 
     def weight(self, tensor: torch.Tensor) -> np.ndarray:
         return np.ascontiguousarray(tensor.numpy(), self.dtype)
@@ -67,15 +68,19 @@ class _Writer:
         return x._replace(name=self.g("Gather", self.by_row(x), rows.numpy()))
 
     def shift_frames(self, x: Activation) -> Activation:
-        """A negative pad crops, so one Pad both selects a group and shifts it."""
-        g, whole, groups, first = self.g, self.in_full(x), [], 0
+        """Each group moves as one block of memory; a mask clears what came from another joint."""
+        g, span, groups, inside, first = self.g, self.joints * x.frames, [], [], 0
+        frames = g("Reshape", x.name, [x.channels * span, -1])
         for size, offset in frame_groups(x.channels):
-            inside = abs(offset) < x.frames
-            move, after = offset * inside, x.channels - first - size
-            group = g("Pad", whole, [-first, 0, -move, 0, -after, 0, move, 0])
-            groups.append(group if inside else g("Mul", group, self.dtype(0)))
-            first += size
-        return x._replace(name=g("Concat", *groups, axis=0))
+            groups.append(g("Slice", frames, [first + offset], [first + offset + size * span]))
+            inside += [[0 <= frame + offset < x.frames for frame in range(x.frames)]] * size
+            first += size * span
+        shifted = g("Reshape", g("Concat", *groups, axis=0), [x.channels, self.joints, -1])
+        if (key := (x.channels, x.frames)) not in self._masks:
+            # Broadcasting along the short batch axis would be several times slower.
+            mask = g("Expand", np.array(inside, self.dtype)[..., None], g("Shape", frames, start=1))
+            self._masks[key] = g("Reshape", mask, [x.channels, 1, -1])
+        return x._replace(name=g("Mul", shifted, self._masks[key]))
 
     def every_nth_frame(self, x: Activation, stride: int) -> Activation:
         if stride == 1:
@@ -100,7 +105,7 @@ class _Writer:
         return main._replace(name=self.g("Relu", total))
 
     def spatial(self, block: SpatialShift, x: Activation) -> Activation:
-        mask = self.weight(block.mask.tanh().view(-1, 1) + 1)
+        mask = self.weight(block.scale().view(-1, 1))
         masked = x._replace(name=self.g("Mul", self.shift_joints(x, 1).name, mask))
         main = self.shift_joints(self.mix(block.conv.weight, masked), -1)
         return self.norm_add_relu(main, block.norm, x, block.shortcut)
@@ -133,9 +138,16 @@ class _Writer:
         def linear(name: str, weight: torch.Tensor) -> str:
             return g("MatMul", name, self.weight(weight.T))
 
-        whole = self.in_full(x)
-        features = g("Reshape", g("Transpose", whole, perm=[2, 3, 1, 0]), [0, 0, -1])
-        u, gate = (linear(features, half) for half in mamba.in_proj.weight.chunk(2))
+        def by_frame(weight: torch.Tensor) -> str:
+            flat = g("Gemm", rows, self.weight(weight.T[order]), transA=1)
+            return g("Reshape", flat, [x.frames, -1, len(weight)])
+
+        # With the weights in our order of features, the activations need no transposing.
+        rows, order = (
+            self.by_row(x),
+            torch.arange(x.channels * self.joints).view(self.joints, -1).T.flatten(),
+        )
+        u, gate = map(by_frame, mamba.in_proj.weight.chunk(2))
         total: Any = self.weight(mamba.conv1d.get_parameter("bias"))
         for back in range(min(CONV_WIDTH, x.frames)):
             earlier = g("Pad", u, [back, 0, 0, -back, 0, 0]) if back else u
@@ -149,11 +161,11 @@ class _Writer:
         fp32 = [p.numpy() for p in (-mamba.A_log.exp(), mamba.D, mamba.dt_proj.bias)]
         sequences = u, linear(low_rank, mamba.dt_proj.weight), gate, b, c
         y = g(scan.NAME, *sequences, *fp32, domain=scan.DOMAIN, **scan.PLUGIN_ATTRIBUTES)
-        y = g.cast(linear(y, mamba.out_proj.weight), np.float32)
-        power = g("Add", g("ReduceMean", g("Mul", y, y), [2]), np.float32(block.norm.eps))
-        y = g.cast(g("Mul", g("Div", y, g("Sqrt", power)), block.norm.weight.numpy()), self.dtype)
-        y = g("Transpose", g("Reshape", y, [0, 0, self.joints, x.channels]), perm=[3, 2, 0, 1])
-        return x._replace(name=g("Add", whole, y))
+        y = g("Reshape", y, [-1, len(mamba.D)])
+        y = g.cast(g("Gemm", self.weight(mamba.out_proj.weight[order]), y, transB=1), np.float32)
+        power = g("Add", g("ReduceMean", g("Mul", y, y), [0]), np.float32(block.norm.eps))
+        y = g("Mul", g("Div", y, g("Sqrt", power)), block.norm.weight[order, None].numpy())
+        return x._replace(name=g("Add", rows, g.cast(y, self.dtype)))
 
     def layer(self, layer: Layer, x: Activation) -> Activation:
         y, skips = self.spatial(layer.lift, x), []

@@ -12,7 +12,7 @@ from simba.errors import SimbaError, require
 
 INPUT, PROBABILITIES, LOGITS = "clips", "probabilities", "logits"
 PRECISION_KEY = "simba.precision"
-VALUES_IN_CACHE = 2**19
+VALUES_IN_CACHE = 2**20
 
 
 def _cores() -> int:

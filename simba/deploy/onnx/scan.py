@@ -30,7 +30,10 @@ def scan_function(dtype: Any) -> FunctionProto:
     """What `simba.ops.scan.selective_scan` computes, in fp32, for sequences of `dtype`."""
     g = Builder("scan_", inline_constants=True)
     u, delta, gate, b, c = (g.cast(name, np.float32) for name in INPUTS[:5])
-    step = g("Softplus", g("Add", delta, "bias"))
+    raw = g("Add", delta, "bias")
+    # ONNX Runtime's own Softplus is not vectorised.
+    tail = g("Log", g("Add", g("Exp", g("Neg", g("Abs", raw))), np.float32(1)))
+    step = g("Add", g("Relu", raw), tail)
     rates = g("Transpose", "a")
     state_shape = g("Concat", g("Shape", u, start=1, end=2), g("Shape", rates), axis=0)
     sequences = [

@@ -15,5 +15,5 @@ def split_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Te
     if on_cpu_kernels(x):
         from simba.ops.conv import cpu
 
-        return cpu.SplitConvSilu.apply(x.contiguous(), taps, bias)
+        return cpu.SplitConvSilu.run(x.contiguous(), taps, bias)
     return reference.split_conv_silu(x, taps, bias)

@@ -1,4 +1,4 @@
-"""The causal convolution in Numba. A thread takes whole sequences."""
+"""The causal convolution in Numba."""
 
 from typing import Any
 
@@ -7,11 +7,14 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from simba.ops.dispatch import KernelFunction
+from simba.ops.numba_activations import sigmoid, silu_slope
+from simba.ops.numba_lanes import LANES, Lanes, keep, read, recall, scratch, write
 from simba.ops.numba_launch import launch
-from simba.ops.numba_math import Array, helper, kernel, load, sigmoid, silu_slope, stored
+from simba.ops.numba_math import Array, helper, kernel
 
 
-class SplitConvSilu(torch.autograd.Function):
+class SplitConvSilu(KernelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, taps: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(x, taps, bias)
@@ -30,61 +33,56 @@ class SplitConvSilu(torch.autograd.Function):
 
 @kernel
 def _forward(x: Array, taps: Array, bias: Array, u: Array, gate: Array) -> None:
-    for n in prange(x.shape[1]):
-        _forward_sequence(np.intp(n), x, taps, bias, u, gate)
+    for row in prange(x.shape[0] * x.shape[1]):
+        t, n = divmod(np.intp(row), x.shape[1])
+        _forward_frame(t, n, x, taps, bias, u, gate)
 
 
 @kernel
 def _backward(
     x: Array, taps: Array, bias: Array, du: Array, dgate: Array, dx: Array, sums: Array
 ) -> None:
+    blocks = -(-len(bias) // LANES)
     for n in prange(x.shape[1]):
-        _backward_sequence(np.intp(n), x, taps, bias, du, dgate, dx, sums[n])
+        dtotals = scratch(len(x) * blocks, bias)
+        _backward_sequence(np.intp(n), x, taps, bias, du, dgate, dx, sums[n], dtotals)
 
 
 @helper
-def _convolve(x: Array, t: int, n: int, taps: Array, bias: Array, total: Array) -> None:
-    for e in range(len(bias)):
-        total[e] = bias[e]
+def _convolved(x: Array, t: int, n: int, e: int, taps: Array, bias: Array) -> Lanes:
+    total = read(bias[e:])
     for back in range(min(len(taps), t + 1)):
-        frame, tap = x[t - back, n], taps[len(taps) - 1 - back]
-        for e in range(len(bias)):
-            total[e] += load(frame[e]) * tap[e]
+        total += read(x[t - back, n, e : len(bias)]) * read(taps[len(taps) - 1 - back, e:])
+    return total
 
 
 @helper
-def _forward_sequence(n: int, x: Array, taps: Array, bias: Array, u: Array, gate: Array) -> None:
-    width, total = len(bias), np.empty_like(bias)
-    for t in range(len(x)):
-        _convolve(x, t, n, taps, bias, total)
-        out, second, copy = u[t, n], x[t, n, width:], gate[t, n]
-        for e in range(width):
-            out[e] = stored(u, total[e] * sigmoid(total[e]))
-        for e in range(width):
-            copy[e] = second[e]
+def _forward_frame(
+    t: int, n: int, x: Array, taps: Array, bias: Array, u: Array, gate: Array
+) -> None:
+    for e in range(0, len(bias), LANES):
+        total = _convolved(x, t, n, e, taps, bias)
+        write(u[t, n, e:], total * sigmoid(total))
+        write(gate[t, n, e:], read(x[t, n, len(bias) + e :]))
 
 
 @helper
 def _backward_sequence(
-    n: int, x: Array, taps: Array, bias: Array, du: Array, dgate: Array, dx: Array, sums: Array
-) -> None:
+    n: int, x: Array, taps: Array, bias: Array, du: Array, dgate: Array, dx: Array, sums: Array,
+    dtotals: Array,
+) -> None:  # fmt: skip
     """`sums` gets the gradient of each tap, then of the bias."""
-    width, count, dbias = len(bias), len(taps), sums[len(taps)]
-    dtotals, dframe = np.empty((len(x), width), bias.dtype), np.empty_like(bias)
+    width, count, blocks = len(bias), len(taps), len(dtotals) // len(x)
     for t in range(len(x) - 1, -1, -1):
-        dtotal, grad, frame = dtotals[t], du[t, n], x[t, n]
-        _convolve(x, t, n, taps, bias, dframe)
-        for e in range(width):
-            dtotal[e] = load(grad[e]) * silu_slope(dframe[e])
-            dbias[e] += dtotal[e]
-            dframe[e] = 0
-        for ahead in range(min(count, len(x) - t)):
-            later, tap, dtap = dtotals[t + ahead], taps[count - 1 - ahead], sums[count - 1 - ahead]
-            for e in range(width):
-                dframe[e] += later[e] * tap[e]
-                dtap[e] += later[e] * load(frame[e])
-        first, second, passed = dx[t, n], dx[t, n, width:], dgate[t, n]
-        for e in range(width):
-            first[e] = stored(dx, dframe[e])
-        for e in range(width):
-            second[e] = passed[e]
+        for e in range(0, width, LANES):
+            slot, frame = t * blocks + e // LANES, read(x[t, n, e:width])
+            dtotal = read(du[t, n, e:]) * silu_slope(_convolved(x, t, n, e, taps, bias))
+            keep(dtotals, slot, dtotal)
+            write(sums[count, e:], read(sums[count, e:]) + dtotal)
+            dframe = dtotal * 0
+            for ahead in range(min(count, len(x) - t)):
+                later, tap = recall(dtotals, slot + ahead * blocks), count - 1 - ahead
+                dframe += later * read(taps[tap, e:])
+                write(sums[tap, e:], read(sums[tap, e:]) + later * frame)
+            write(dx[t, n, e:width], dframe)
+            write(dx[t, n, width + e :], read(dgate[t, n, e:]))

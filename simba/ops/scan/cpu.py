@@ -1,7 +1,6 @@
 """The selective scan in Numba: sequential in time, vectorised across a block of channels.
 
-Work is done in scratch rows of a whole block, padded with zeros, so that the hot loops have a
-fixed length. The backward computes the states again instead of keeping them.
+The backward computes the states again instead of keeping them.
 """
 
 from typing import NamedTuple
@@ -10,21 +9,12 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
+from simba.ops.numba_activations import LN_2, LOG2_E, exp2, sigmoid, silu_slope, softplus
+from simba.ops.numba_lanes import LANES, keep, read, recall, scratch, total, write
 from simba.ops.numba_launch import as_array, launch
-from simba.ops.numba_math import (
-    ZERO,
-    Array,
-    exp,
-    helper,
-    kernel,
-    load,
-    sigmoid,
-    silu_slope,
-    softplus,
-    stored,
-)
+from simba.ops.numba_math import Array, helper, kernel, load
 
-BLOCK = 64
+BLOCK = LANES
 
 
 class Operands(NamedTuple):
@@ -50,126 +40,96 @@ def backward(inputs: list[Tensor], dy: Tensor, gradients: list[Tensor]) -> None:
 
 @kernel
 def _forward(x: Operands, y: Array) -> None:
-    blocks = -(-y.shape[2] // BLOCK)
+    blocks, states = -(-y.shape[2] // BLOCK), x.a.shape[1]
     for task in prange(y.shape[1] * blocks):
-        _forward_block(x, np.intp(task) // blocks, np.intp(task) % blocks * BLOCK, y)
+        n, block = divmod(np.intp(task), blocks)
+        _forward_block(x, n, block * BLOCK, y, scratch(2 * states, x.a))
 
 
 @kernel
 def _backward(x: Operands, dy: Array, grad: Operands) -> None:
-    blocks = -(-dy.shape[2] // BLOCK)
+    blocks, states = -(-dy.shape[2] // BLOCK), x.a.shape[1]
     for task in prange(dy.shape[1] * blocks):
-        _backward_block(x, np.intp(task) // blocks, np.intp(task) % blocks * BLOCK, dy, grad)
+        n, block = divmod(np.intp(task), blocks)
+        memory = scratch((2 * len(dy) + 4) * states + 2 * len(dy), x.a)
+        _backward_block(x, n, block * BLOCK, dy, grad, memory)
 
 
 @helper
-def _scratch(x: Operands, rows: int) -> Array:
-    return np.zeros((rows, BLOCK), x.a.dtype)
+def _begin(x: Operands, first: int, memory: Array, cleared: int) -> None:
+    """Puts the rates, to base 2, into the first slots, and zeros into the others."""
+    memory[:cleared] = 0
+    for e in range(min(BLOCK, len(x.a) - first)):
+        for s in range(x.a.shape[1]):
+            memory[s, e] = x.a[first + e, s] * LOG2_E
 
 
 @helper
-def _rates(x: Operands, first: int, width: int) -> Array:
-    rates = _scratch(x, x.a.shape[1])
-    for s in range(len(rates)):
-        for e in range(width):
-            rates[s, e] = x.a[first + e, s]
-    return rates
-
-
-@helper
-def _begin_frame(
-    x: Operands, t: int, n: int, first: int, width: int, step: Array, drive: Array, total: Array
-) -> None:
-    u, delta, bias, d = x.u[t, n, first:], x.delta[t, n, first:], x.bias[first:], x.d[first:]
-    for e in range(width):
-        step[e] = load(delta[e]) + bias[e]
-    for e in range(width):
-        drive[e] = load(u[e])
-        total[e] = d[e] * load(u[e])
-    for e in range(BLOCK):
-        step[e] = softplus(step[e])
-        drive[e] *= step[e]
-
-
-@helper
-def _forward_block(x: Operands, n: int, first: int, y: Array) -> None:
-    width, states = min(BLOCK, y.shape[2] - first), x.a.shape[1]
-    rates, state, rows = _rates(x, first, width), _scratch(x, states), _scratch(x, 3)
-    step, drive, total = rows[0], rows[1], rows[2]
+def _forward_block(x: Operands, n: int, first: int, y: Array, memory: Array) -> None:
+    states, d, bias = x.a.shape[1], read(x.d[first:]), read(x.bias[first:])
+    rates, state = memory, memory[states:]
+    _begin(x, first, memory, 2 * states)
     for t in range(len(y)):
-        _begin_frame(x, t, n, first, width, step, drive, total)
+        u, step = read(x.u[t, n, first:]), softplus(read(x.delta[t, n, first:]) + bias)
+        drive, output, b, c = step * u, d * u, x.b[t, n], x.c[t, n]
         for s in range(states):
-            b, c, rate, h = load(x.b[t, n, s]), load(x.c[t, n, s]), rates[s], state[s]
-            for e in range(BLOCK):
-                new = exp(step[e] * rate[e]) * h[e] + drive[e] * b
-                h[e] = new
-                total[e] += new * c
-        gate, out = x.gate[t, n, first:], y[t, n, first:]
-        for e in range(width):
-            z = load(gate[e])
-            out[e] = stored(y, total[e] * z * sigmoid(z))
+            h = exp2(step * recall(rates, s)) * recall(state, s) + drive * load(b[s])
+            keep(state, s, h)
+            output += h * load(c[s])
+        gate = read(x.gate[t, n, first:])
+        write(y[t, n, first:], output * gate * sigmoid(gate))
 
 
 @helper
-def _backward_block(x: Operands, n: int, first: int, dy: Array, grad: Operands) -> None:
-    frames, width, states = len(dy), min(BLOCK, dy.shape[2] - first), x.a.shape[1]
-    rates, drates, carried = _rates(x, first, width), _scratch(x, states), _scratch(x, states)
-    steps, drives, totals = _scratch(x, frames), _scratch(x, frames), _scratch(x, frames)
-    # Row t * states + s holds state s before frame t, and that frame's decay.
-    history = np.empty(((frames + 1) * states, BLOCK), x.a.dtype)
-    decays = np.empty((frames * states, BLOCK), x.a.dtype)
-    history[:states] = ZERO
+def _backward_block(
+    x: Operands, n: int, first: int, dy: Array, grad: Operands, memory: Array
+) -> None:
+    frames, states, d, bias = len(dy), x.a.shape[1], read(x.d[first:]), read(x.bias[first:])
+    rates, drates, dstate = memory, memory[states:], memory[2 * states :]
+    history = memory[3 * states :]  # Slot t * states + s is state s before frame t.
+    by_frame = history[(frames + 1) * states :]
+    decays = by_frame[2 * frames :]
+    _begin(x, first, memory, 4 * states)
     for t in range(frames):
-        step, drive, total = steps[t], drives[t], totals[t]
-        _begin_frame(x, t, n, first, width, step, drive, total)
+        u, step = read(x.u[t, n, first:]), softplus(read(x.delta[t, n, first:]) + bias)
+        drive, output, b, c = step * u, d * u, x.b[t, n], x.c[t, n]
         for s in range(states):
-            b, c, row = load(x.b[t, n, s]), load(x.c[t, n, s]), t * states + s
-            rate, decay, before, after = rates[s], decays[row], history[row], history[row + states]
-            for e in range(BLOCK):
-                decay[e] = exp(step[e] * rate[e])
-            for e in range(BLOCK):
-                after[e] = decay[e] * before[e] + drive[e] * b
-                total[e] += after[e] * c
+            decay = exp2(step * recall(rates, s))
+            h = decay * recall(history, t * states + s) + drive * load(b[s])
+            keep(decays, t * states + s, decay)
+            keep(history, (t + 1) * states + s, h)
+            output += h * load(c[s])
+        gate, dout = read(x.gate[t, n, first:]), read(dy[t, n, first:])
+        write(grad.gate[t, n, first:], dout * output * silu_slope(gate))
+        keep(by_frame, 2 * t, step)
+        keep(by_frame, 2 * t + 1, dout * gate * sigmoid(gate))
 
-    rows = _scratch(x, 5)
-    dtotal, ddrive, dstep, dd, dbias = rows[0], rows[1], rows[2], rows[3], rows[4]
-    d, bias = x.d[first:], x.bias[first:]
+    dd = dbias = zeros = recall(history, 0)
     for t in range(frames - 1, -1, -1):
-        step, drive, total = steps[t], drives[t], totals[t]
-        gate, dout, dgate = x.gate[t, n, first:], dy[t, n, first:], grad.gate[t, n, first:]
-        for e in range(width):
-            z = load(gate[e])
-            dtotal[e] = load(dout[e]) * z * sigmoid(z)
-            dgate[e] = stored(dgate, load(dout[e]) * total[e] * silu_slope(z))
-        for e in range(BLOCK):
-            ddrive[e] = dstep[e] = ZERO
+        u, step = read(x.u[t, n, first:]), recall(by_frame, 2 * t)
+        drive, doutput, b, c = step * u, recall(by_frame, 2 * t + 1), x.b[t, n], x.c[t, n]
+        db, dc = grad.b[first // BLOCK, t, n], grad.c[first // BLOCK, t, n]
+        ddrive = dstep = zeros
         for s in range(states):
-            b, c, row = load(x.b[t, n, s]), load(x.c[t, n, s]), t * states + s
-            rate, decay, before, after = rates[s], decays[row], history[row], history[row + states]
-            dstate, drate = carried[s], drates[s]
-            db = dc = ZERO
-            for e in range(BLOCK):
-                dh = dstate[e] + dtotal[e] * c
-                db += dh * drive[e]
-                dc += dtotal[e] * after[e]
-                ddrive[e] += dh * b
-                dstate[e] = dh * decay[e]
-            for e in range(BLOCK):
-                dexponent = dstate[e] * before[e]
-                dstep[e] += dexponent * rate[e]
-                drate[e] += dexponent * step[e]
-            grad.b[first // BLOCK, t, n, s], grad.c[first // BLOCK, t, n, s] = db, dc
-        u, delta = x.u[t, n, first:], x.delta[t, n, first:]
-        du, ddelta = grad.u[t, n, first:], grad.delta[t, n, first:]
-        for e in range(width):
-            du[e] = stored(du, ddrive[e] * step[e] + dtotal[e] * d[e])
-            dd[e] += dtotal[e] * load(u[e])
-        for e in range(width):
-            draw = (dstep[e] + ddrive[e] * load(u[e])) * sigmoid(load(delta[e]) + bias[e])
-            ddelta[e] = stored(ddelta, draw)
-            dbias[e] += draw
+            after, dh = (
+                recall(history, (t + 1) * states + s),
+                recall(dstate, s) + doutput * load(c[s]),
+            )
+            db[s], dc[s] = total(dh * drive), total(doutput * after)
+            ddrive += dh * load(b[s])
+            dh *= recall(decays, t * states + s)
+            keep(dstate, s, dh)
+            dexponent = dh * recall(history, t * states + s)
+            dstep += dexponent * recall(rates, s)
+            keep(drates, s, recall(drates, s) + dexponent * step)
+        draw = (dstep * LN_2 + ddrive * u) * sigmoid(read(x.delta[t, n, first:]) + bias)
+        write(grad.u[t, n, first:], ddrive * step + doutput * d)
+        write(grad.delta[t, n, first:], draw)
+        dd += doutput * u
+        dbias += draw
 
-    for e in range(width):
-        grad.d[n, first + e], grad.bias[n, first + e] = dd[e], dbias[e]
+    write(grad.d[n, first:], dd)
+    write(grad.bias[n, first:], dbias)
+    for e in range(min(BLOCK, len(x.a) - first)):
         for s in range(states):
             grad.a[n, first + e, s] = drates[s, e]

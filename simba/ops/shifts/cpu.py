@@ -1,15 +1,20 @@
 """The ops of `reference` on the CPU kernels, with their gradients."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from simba.ops.dispatch import KernelFunction
 from simba.ops.norm import BatchNorm, sum_over_ranks
 from simba.ops.numba_launch import as_array, launch
+from simba.ops.products import cpu_product, cpu_product_gradients
 from simba.ops.shifts import cpu_kernels as kernels
 from simba.ops.shifts.cpu_norm import Norm
+
+_frozen_views: WeakKeyDictionary[BatchNorm, Norm] = WeakKeyDictionary()
 
 
 def _rows(x: Tensor) -> np.ndarray:
@@ -21,6 +26,14 @@ def _empty_like(x: Tensor) -> Tensor:
 
 
 def _norm_arrays(norm: BatchNorm, x: Tensor) -> Norm:
+    if not norm.frozen:
+        return _views(norm, x)
+    if (arrays := _frozen_views.get(norm)) is None:
+        arrays = _frozen_views[norm] = _views(norm, x)
+    return arrays
+
+
+def _views(norm: BatchNorm, x: Tensor) -> Norm:
     tensors = norm.weight, norm.bias, norm.running_mean, norm.running_var
     weight, bias, mean, var = map(as_array, tensors)
     moments = np.zeros((2, *weight.shape) if norm.training else (2, 0, 0))
@@ -53,34 +66,43 @@ def _mean_over_ranks(sums: np.ndarray, ranks: int) -> Tensor:
     return torch.from_numpy(sums if ranks == 1 else sums / ranks)
 
 
-class _ShiftJoints(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(x, scale)
-        y = _empty_like(x)
-        launch(kernels.shift_joints, _rows(x), scale, _rows(y))
-        return y, x
+def _shifted(x: Tensor, scale: Tensor) -> Tensor:
+    y = x.new_empty(len(x), x.numel() // len(x))
+    launch(kernels.shift_joints, rows := _rows(x), scale, as_array(y).reshape(rows.shape))
+    return y
+
+
+class _ShiftJointsMix(KernelFunction):
+    """The backward shifts again, which saves a fifth of the memory that training keeps."""
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor, dbypass: Tensor) -> tuple[Tensor, Tensor]:
-        x, scale = ctx.saved_tensors
-        dx, dscale = _empty_like(x), _empty_like(scale)
+    def forward(ctx: Any, x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        weight = weight.to(x.dtype)
+        ctx.save_for_backward(x, scale, weight)
+        return cpu_product(weight, _shifted(x, scale)).view(-1, *x.shape[1:]), x
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor, dbypass: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x, scale, weight = ctx.saved_tensors
+        shifted, rows, dscale = _shifted(x, scale), _rows(x), _empty_like(scale)
+        dweight, dshifted = cpu_product_gradients(weight, shifted, dy.flatten(1))
+        dx = shifted.view(x.shape)  # It is no longer needed, and still in the cache.
         launch(
             kernels.shift_joints_backward,
-            *(_rows(x), scale, _rows(dy), _rows(dbypass), _rows(dx), dscale),
+            *(rows, scale, _rows(dshifted.view(x.shape)), _rows(dbypass), _rows(dx), dscale),
         )
-        return dx, dscale
+        return dx, dscale, dweight
 
 
-class _ShiftFrames(torch.autograd.Function):
+class _ShiftFrames(KernelFunction):
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor, norm: Norm, ranks: int,
         floor: float,
     ) -> Tensor:  # fmt: skip
-        ctx.save_for_backward(x, weight, bias)
         ctx.settings, ctx.ranks = (norm, x.shape[3], norm.bias.dtype.type(floor)), ranks
         y = _empty_like(x)
+        ctx.save_for_backward(y if weight is None else x, weight, bias)
         _launch_passes(
             kernels.shift_frames, [norm.moments], ranks, _rows(x), *ctx.settings, _rows(y)
         )
@@ -98,7 +120,7 @@ class _ShiftFrames(torch.autograd.Function):
         return dx, None if weight is None else dweight, dbias.view_as(bias), None, None, None
 
 
-class _NormAddRelu(torch.autograd.Function):
+class _NormAddRelu(KernelFunction):
     @staticmethod
     def forward(
         ctx: Any, main: Tensor, side: Tensor, skip: Tensor | None,
@@ -130,17 +152,17 @@ class _NormAddRelu(torch.autograd.Function):
         return dmain, dside, dy if ctx.has_skip else None, None, None, None, *daffines
 
 
-def shift_joints(x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    return _ShiftJoints.apply(x, scale)
+def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    return _ShiftJointsMix.run(x, scale, weight)
 
 
 def norm_shift_frames(x: Tensor, norm: BatchNorm) -> Tensor:
     arrays = _norm_arrays(norm, x)
-    return _ShiftFrames.apply(x, norm.weight, norm.bias, arrays, norm.sharing_ranks, -np.inf)
+    return _ShiftFrames.run(x, norm.weight, norm.bias, arrays, norm.sharing_ranks, -np.inf)
 
 
 def bias_shift_frames_relu(x: Tensor, bias: Tensor) -> Tensor:
-    return _ShiftFrames.apply(x, None, bias, _bias_only(as_array(bias)[:, None]), 1, 0.0)
+    return _ShiftFrames.run(x, None, bias, _bias_only(as_array(bias)[:, None]), 1, 0.0)
 
 
 def norm_add_relu(
@@ -152,11 +174,9 @@ def norm_add_relu(
     unshift: bool = False,
     skip: Tensor | None = None,
 ) -> Tensor:
-    arrays, affines = _norm_arrays(main_norm, main), [main_norm.weight, main_norm.bias]
-    if side_norm is None:
-        side_arrays = _bias_only(arrays.bias[:0])
-    else:
-        side_arrays = _norm_arrays(side_norm, side)
-        affines += [side_norm.weight, side_norm.bias]
+    arrays = _norm_arrays(main_norm, main)
+    side_arrays = _norm_arrays(side_norm, side) if side_norm else _bias_only(arrays.bias[:0])
+    learning = [norm for norm in (main_norm, side_norm) if norm and not norm.frozen]
+    affines = [tensor for norm in learning for tensor in (norm.weight, norm.bias)]
     norms, ranks = (arrays, side_arrays), main_norm.sharing_ranks
-    return _NormAddRelu.apply(main, side, skip, norms, ranks, unshift, *affines)
+    return _NormAddRelu.run(main, side, skip, norms, ranks, unshift, *affines)

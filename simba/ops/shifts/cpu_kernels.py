@@ -102,24 +102,26 @@ def _shift_frames_backward(
     c: int, passes: int, x: Array, norm: Norm, batch: int, floor: Real,
     dy: Array, sums: Array, dx: Array,
 ) -> None:  # fmt: skip
+    """Where the norm is only a bias, `x` is the forward's output, which is kept in any case."""
     read, write, kept = _overlap(c, x, batch)
+    start = read if norm.weight.size else write
     for v in range(x.shape[1] if passes & SUM else 0):
-        mean, scale, bias, inverse = coefficients(norm, c, v)
-        source, grad = x[c, v, read:], dy[c, v, write:]
+        mean, _, _, inverse = coefficients(norm, c, v)
+        source, grad = x[c, v, start:], dy[c, v, write:]
         total = weighted = ZERO
         for i in range(kept):
             centred, g = load(source[i]) - mean, load(grad[i])
-            g = g if centred * scale + bias > floor else ZERO
+            g = g if centred > floor else ZERO
             total += g
             weighted += g * centred
         add_gradients(sums, c, v, weighted * inverse, total)
     for v in range(x.shape[1] if passes & APPLY else 0):
-        mean, scale, bias, inverse = coefficients(norm, c, v)
+        mean, scale, _, inverse = coefficients(norm, c, v)
         slope, level = feedback(norm, sums, c, v, scale, inverse)
-        source, grad, target = x[c, v, read:], dy[c, v, write:], dx[c, v, read:]
+        source, grad, target = x[c, v, start:], dy[c, v, write:], dx[c, v, read:]
         for i in range(kept):
             centred, g = load(source[i]) - mean, load(grad[i])
-            g = g if centred * scale + bias > floor else ZERO
+            g = g if centred > floor else ZERO
             target[i] = stored(dx, g * scale + centred * slope + level)
         unread = 0 if read else kept
         source, target = x[c, v, unread:], dx[c, v, unread:]

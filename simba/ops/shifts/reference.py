@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from simba.ops.norm import BatchNorm, normalise
+from simba.ops.products import mix_channels
 
 FRAME_OFFSETS = (1, 2, 3, 4, -1, -2, -3, -4, 0)
 
@@ -51,12 +52,13 @@ class _Shift(torch.autograd.Function):
         return shift(grad, -ctx.direction), None, None
 
 
-def shift_joints(x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    """Gives `x[c, (v + c) mod V] * scale[c, v]`, and `x` again.
+def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Gives the 1x1 convolution of `x[c, (v + c) mod V] * scale[c, v]`, and `x` again.
 
     A shortcut that reads the second result lets a kernel add both gradients in one pass.
     """
-    return (_Shift.apply(x, True, 1) * scale[..., None, None]).to(x.dtype), x
+    shifted = (_Shift.apply(x, True, 1) * scale[..., None, None]).to(x.dtype)
+    return mix_channels(weight.to(x.dtype), shifted), x
 
 
 def norm_shift_frames(x: Tensor, norm: BatchNorm) -> Tensor:
