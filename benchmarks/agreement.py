@@ -1,5 +1,6 @@
 """Measures how far the fast paths are from their references, for the tests and the GPU check."""
 
+import copy
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
@@ -10,6 +11,8 @@ from torch import Tensor
 from benchmarks.baseline import Shape, to_baseline_layout, translate, without_cancelled_biases
 from simba.ops import scan
 from simba.ops.dispatch import widened
+from simba.ops.norm import BatchNorm
+from simba.ops.shifts import reference
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 
@@ -49,6 +52,51 @@ def scan_error(kernels: ModuleType, inputs: list[Tensor]) -> float:
     assert all(map(torch.equal, first, second)), "two runs of the scan differ"
     exact = output_and_gradients(scan.reference.selective_scan, [x.double() for x in inputs], dy)
     return max(relative_error(*pair) for pair in zip(first, exact, strict=True))
+
+
+# Each takes the ops, three activations, and a norm by joint and one by channel.
+SHIFT_CASES = {
+    "shift_joints": lambda ops, x, y, z, p: torch.add(
+        *ops.shift_joints_mix(x, p["joint"].weight, p["joint"].bias @ p["joint"].weight.T / len(x))
+    ),
+    "norm_shift_frames": lambda ops, x, y, z, p: ops.norm_shift_frames(x, p["channel"]),
+    "bias_shift": lambda ops, x, y, z, p: ops.bias_shift_frames_relu(x, p["channel"].bias[:, 0]),
+    "no_shift": lambda ops, x, y, z, p: torch.add(
+        ops.norm_shift_frames(x, p["channel"], shift=False),
+        ops.bias_shift_frames_relu(y, p["joint"].bias[:, 0].clone(), shift=False),
+    ),
+    "identity_side": lambda ops, x, y, z, p: ops.norm_add_relu(x, p["channel"], y, None),
+    "everything": lambda ops, x, y, z, p: ops.norm_add_relu(
+        x, p["joint"], y, p["channel"], unshift=True, skip=z
+    ),
+}
+
+
+def shift_results(ops, case: str, norms, inputs: list[Tensor], dy: Tensor) -> list[Tensor]:
+    """The output, every gradient and the running statistics."""
+    leaves = [x.clone().requires_grad_() for x in inputs]
+    y = SHIFT_CASES[case](ops, *leaves, norms)
+    assert y.dtype == dy.dtype
+    y.backward(dy)
+    gradients = [x.grad for x in (*leaves, *norms.parameters()) if x.grad is not None]
+    return [y, *gradients, *norms.buffers()]
+
+
+def shift_operands(shape, dtype: torch.dtype, training: bool, device="cpu", offset=0.0) -> tuple:
+    norms = torch.nn.ModuleDict({"joint": BatchNorm(*shape[:2]), "channel": BatchNorm(shape[0])})
+    norms.to(device, torch.promote_types(dtype, torch.float32)).train(training)
+    for tensor in norms.state_dict().values():
+        tensor.uniform_(0.5, 1.5)
+    *inputs, dy = [(torch.randn(shape) + shift).to(device, dtype) for shift in (offset, 0, 0, 0)]
+    return norms, inputs, dy
+
+
+def shift_error(ops: ModuleType, case: str, *arguments, **options) -> float:
+    """The worst of an op's results against the reference in fp64."""
+    norms, inputs, dy = shift_operands(*arguments, **options)
+    exact = copy.deepcopy(norms).double(), [x.double() for x in inputs], dy.double()
+    pairs = shift_results(ops, case, norms, inputs, dy), shift_results(reference, case, *exact)
+    return max(relative_error(*pair) for pair in zip(*pairs, strict=True))
 
 
 def network_errors(

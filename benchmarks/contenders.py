@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,19 @@ import torch
 import torch.nn.functional as F
 
 import simba
-from benchmarks.baseline import Shape, to_baseline_layout
+from benchmarks.baseline import Shape, plain_simba, to_baseline_layout
 from simba.card import MODEL_FILE, read_card
 from simba.deploy.runtime import logits_of
 from simba.models.streams import DeriveStream
 from simba.models.weights import load_network, save_tensors
-from simba.ops import hardware
+from simba.ops import hardware, scan
 
 LEARNING_RATE = 1e-4  # Small, so that repeated steps on one batch stay well-behaved.
+_PEERS_SCAN = (
+    torch.compiler.disable(scan.mamba_ssm.selective_scan)
+    if find_spec("mamba_ssm")
+    else scan.selective_scan
+)
 
 
 @dataclass(frozen=True)
@@ -47,13 +53,25 @@ Step = Callable[[], np.ndarray]
 """Gives the loss in training, and the logits in scoring."""
 
 
-def baseline(trial: Trial, precision: str, compiled: bool) -> Step:
+def _mamba_with_a_kernel(mamba: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """The baseline's block on mamba-ssm's scan or, where that is not installed, on ours."""
+    u, gate = mamba.in_proj(x).chunk(2, dim=-1)
+    u = F.silu(mamba.conv1d(u.mT)[..., : x.shape[1]].mT)
+    low_rank, b, c = mamba.x_proj(u).split(mamba.splits, dim=-1)
+    sequences = (
+        s.transpose(0, 1) for s in (u, F.linear(low_rank, mamba.dt_proj.weight), gate, b, c)
+    )
+    y = _PEERS_SCAN(*sequences, -mamba.A_log.exp(), mamba.D, mamba.dt_proj.bias)
+    return mamba.out_proj(y.transpose(0, 1))
+
+
+def baseline(trial: Trial, precision: str, compiled: bool, scan_kernel: bool = False) -> Step:
     model = trial.shape.baseline()
     model.load_state_dict(torch.load(trial.folder / "baseline.pt"))
     model.to(trial.device).train(trial.task == "train")
+    if scan_kernel:
+        plain_simba().Mamba.forward = _mamba_with_a_kernel
     if compiled:
-        from benchmarks.baseline import plain_simba
-
         # Unrolled over time, the scan takes the compiler many minutes.
         plain_simba().selective_scan = torch.compiler.disable(plain_simba().selective_scan)
         torch._dynamo.config.recompile_limit = 64
@@ -93,13 +111,15 @@ def ours(trial: Trial, precision: str) -> Step:
     path = trial.folder / MODEL_FILE
     if trial.task == "score":
         return _scorer(trial, path, precision=precision, device=trial.device)
-    from simba.training.engine import Engine
+    from simba.settings import Config
+    from simba.training.launchers import engine_factory
     from simba.training.ranks import Ranks
 
     hardware.keep_freed_memory()
     card, (clips, labels) = read_card(path), trial.batch_and_labels()
     settings = card.train.model_copy(update={"precision": precision})
-    engine = Engine(load_network(path, card).requires_grad_(), settings, Ranks())
+    make_engine = engine_factory(Config(train=settings), Ranks())
+    engine = make_engine(load_network(path, card).requires_grad_())
     return lambda: engine.step(clips.to(trial.device), labels, LEARNING_RATE)[0].cpu().numpy()
 
 
@@ -113,6 +133,7 @@ CONTENDERS: dict[str, Callable[[Trial], Step]] = {
     "baseline": lambda trial: baseline(trial, "fp32", compiled=False),
     "baseline-bf16": lambda trial: baseline(trial, "bf16", compiled=False),
     "baseline-compiled": lambda trial: baseline(trial, "bf16", compiled=True),
+    "gpu-peer": lambda trial: baseline(trial, "bf16", compiled=True, scan_kernel=True),
     "simba": lambda trial: ours(trial, "auto"),
     "simba-fp32": lambda trial: ours(trial, "fp32"),
     "simba-onnx": onnx_runtime,

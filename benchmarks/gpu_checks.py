@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from torch.utils.benchmark import Timer
 
 import simba
-from benchmarks import agreement, speed
+from benchmarks import agreement, scan_timing, speed
 from benchmarks.agreement import TOLERANCE, relative_error, scan_inputs
 from benchmarks.baseline import BASELINE_FILE, NTU, NW_UCLA, TINY
 from simba.ops import scan
@@ -82,6 +81,21 @@ def scan_kernels(setting: Setting) -> dict:
     return errors
 
 
+def shift_kernels(setting: Setting) -> dict:
+    from simba.ops.shifts import gpu
+
+    need(setting.real or os.environ.get("TRITON_INTERPRET"), "a GPU or TRITON_INTERPRET=1")
+    shape, errors = (29, 7, 52, 37) if setting.real else (2, 2, 3, 2), {}
+    for name, dtype in DTYPES.items():
+        errors[name] = max(
+            agreement.shift_error(gpu, case, shape, dtype, training, setting.device)
+            for case in agreement.SHIFT_CASES
+            for training in (True, False)[: 1 + setting.real]
+        )
+        assert errors[name] < TOLERANCE[dtype], errors
+    return errors
+
+
 def network(setting: Setting) -> dict:
     need(BASELINE_FILE.exists(), str(BASELINE_FILE))
     errors = {}
@@ -118,8 +132,18 @@ def resuming(setting: Setting) -> str:
     return "bit-identical"
 
 
+def streams_together(setting: Setting) -> dict:
+    """On a GPU, streams that train at once must give what one gives alone."""
+    out = setting.train("together", "streams=joint,bone,joint_motion,bone_motion")
+    torch.testing.assert_close(
+        *(load_file(run / "joint/model.safetensors") for run in (out, setting.trained())),
+        rtol=0, atol=0,
+    )  # fmt: skip
+    return json.loads((out / "joint/metrics.jsonl").read_text().splitlines()[-1])
+
+
 def ranks(setting: Setting) -> dict:
-    """With one GPU this only shows that the NCCL path starts."""
+    """With one GPU, which then needs no NCCL, this only shows that a launcher starts it."""
     count = min(2, torch.cuda.device_count()) if setting.real else 2
     launcher = ("-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={count}")
     exact = "train.precision=fp64", "train.max_steps=4", "train.optimizer=sgd", "score=false"
@@ -187,26 +211,16 @@ def tensorrt(setting: Setting) -> dict:
     return {p: _against_the_cpu(setting, simba.load(path), p) for p, path in engines.items()}
 
 
-def scan_speed(setting: Setting) -> dict:
-    """Milliseconds for the forward and the backward."""
-    inputs = scan_inputs(
-        *((64, 128, 1000) if setting.real else (3, 2, 8)), torch.bfloat16, setting.device
-    )
-    times = {}
-    for name, function in (
-        ("kernel", scan.selective_scan),
-        ("loop", scan.reference.selective_scan),
-    ):
-        run = partial(agreement.output_and_gradients, function, inputs, inputs[0])
-        times[name] = 1000 * Timer("run()", globals={"run": run}).timeit(5).median
-    return times
+def scan_speed(setting: Setting) -> list[dict]:
+    return scan_timing.measure(*((64, 128, 1000) if setting.real else (3, 2, 8)), setting.device)
 
 
-def model_speed(model: str, batch: int, task: str, setting: Setting) -> list[dict]:
+def model_speed(model: str, batch: int, task: str, with_peer: bool, setting: Setting) -> list[dict]:
     need(BASELINE_FILE.exists(), str(BASELINE_FILE))
     need(setting.real or model == "nw_ucla", "a GPU")
     model, batch, rounds = (model, batch, 3) if setting.real else ("tiny", 2, 1)
-    return speed.measure(model, task, batch, ["baseline", "simba"], rounds, setting.device)
+    names = ["gpu-peer", "simba"] if with_peer else ["baseline", "simba"]
+    return speed.measure(model, task, batch, names, rounds, setting.device)
 
 
 CHECKS = (
@@ -214,19 +228,23 @@ CHECKS = (
         check.__name__: check
         for check in (
             scan_kernels,
+            shift_kernels,
             plugin_ptx,
             network,
             training,
             resuming,
+            streams_together,
             scoring,
             scan_speed,
             ranks,
         )
     }
     | {
-        f"{task}_speed_{model}": partial(model_speed, model, batch, task)
+        f"{task}_speed_{model}": partial(model_speed, model, batch, task, False)
         for model, batch in (("nw_ucla", 16), ("ntu", 64))
         for task in ("train", "score")
     }
     | {"tensorrt": tensorrt}
+    # These come last, because compiling the peer takes minutes.
+    | {f"{task}_peer": partial(model_speed, "ntu", 64, task, True) for task in ("score", "train")}
 )

@@ -1,6 +1,7 @@
 """What a model file says about itself. Free of torch, so that every runtime shares it."""
 
 import base64
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,6 +45,11 @@ class Card(Versioned):
     def input_shape(self) -> tuple[int, int, int, int]:
         """Of one sampled clip: frames, persons, joints and coordinates."""
         return self.preprocess.frames, *self.signature.frame_shape
+
+    @property
+    def activation_values(self) -> int:
+        """In one clip's widest activation."""
+        return self.model.channels * math.prod(self.input_shape[:3])
 
     def saw(self, fingerprints: np.ndarray) -> np.ndarray:
         """Which of these clips were trained on."""

@@ -22,7 +22,16 @@ def test_the_gpu_check_rehearses_on_the_cpu(tmp_path):
     )
     checks = json.loads(out.read_text())["checks"]
     others = {name for name, check in checks.items() if check["status"] != "passed"}
-    assert others == {"plugin_ptx", "tensorrt", "train_speed_ntu", "score_speed_ntu"}
+    assert others == {
+        *(
+            "plugin_ptx",
+            "tensorrt",
+            "train_speed_ntu",
+            "score_speed_ntu",
+            "train_peer",
+            "score_peer",
+        )
+    }
     assert [row["implementation"] for row in checks["score_speed_nw_ucla"]["result"]] == [
         "baseline",
         "simba",

@@ -60,7 +60,7 @@ def test_two_ranks_compute_what_one_does(tmp_path):
 
 
 def test_the_plain_ops_share_their_statistics_too(tmp_path):
-    """GPUs use the plain ops, so they get the same check."""
+    """A GPU without Triton uses the plain ops, so they get the same check."""
     script = tmp_path / "plain.py"
     script.write_text(
         "from simba.cli import train\nfrom simba.ops.dispatch import use_kernels\n"
@@ -70,6 +70,38 @@ def test_the_plain_ops_share_their_statistics_too(tmp_path):
     cli("train", *arguments, f"out={tmp_path / 'one'}")
     run(*launcher("ddp")[:-1], script, *arguments, f"out={tmp_path / 'two'}", **ON_CPU)
     assert_same_weights(weights(tmp_path / "two"), weights(tmp_path / "one"), 1e-8)
+
+
+def test_the_triton_ops_share_their_statistics_too(tmp_path):
+    require(find_spec("triton"), "Triton is not installed")
+    script = tmp_path / "halves.py"
+    script.write_text(
+        """
+import copy, torch
+from benchmarks.agreement import relative_error, shift_operands, shift_results
+from simba.ops.shifts import gpu, reference
+torch.distributed.init_process_group("gloo")
+torch.manual_seed(0)
+norms, inputs, dy = shift_operands((3, 2, 2, 4), torch.float64, True)
+whole = shift_results(reference, "everything", copy.deepcopy(norms), inputs, dy)
+norms["joint"].ranks = norms["channel"].ranks = 2
+half = lambda x: x.chunk(2, 3)[torch.distributed.get_rank()].contiguous()
+mine = shift_results(gpu, "everything", norms, list(map(half, inputs)), half(dy))
+expected = [*map(half, whole[:4]), *(x / 2 for x in whole[4:8]), *whole[8:]]
+print(max(relative_error(*pair) for pair in zip(mine, expected, strict=True)) < 1e-9)
+"""
+    )
+    done = run(*launcher("ddp")[:-1], script, **ON_CPU, TRITON_INTERPRET="1", PYTHONPATH=".")
+    assert done.stdout.count("True") == 2
+
+
+def test_shift_gcn_takes_signs_after_the_ranks_agree(tmp_path):
+    arguments = ["model.kind=shift_gcn", "train.max_steps=2", "score=false"]
+    cli("train", *SHORT, *arguments, f"out={tmp_path / 'one'}")
+    launch("zero2", tmp_path / "two", *arguments)
+    found, expected = (weights(tmp_path / name) for name in ("two", "one"))
+    offsets = [name for name in expected if name.endswith("shift_out.offset")]
+    assert_same_weights([found[n] for n in offsets], [expected[n] for n in offsets], 1e-6)
 
 
 @pytest.fixture(scope="module")

@@ -86,8 +86,9 @@ def test_fp16_keeps_its_predictions_and_an_fp32_scan(trained, clips, tmp_path):
         replace(NTU, frames=13, sizes=Architecture(channels=22, bottleneck=3, layers=3, gate=True)),
         replace(TINY, sizes=Architecture(channels=20, bottleneck=5, layers=4, mamba=False)),
         replace(TINY, frames=2, sizes=Architecture(channels=7, bottleneck=2, layers=2)),
+        replace(TINY, sizes=Architecture(kind="shift_gcn", channels=6, layers=4)),
     ],
-    ids=["two persons and the gate", "U-ShiftGCN", "two frames"],
+    ids=["two persons and the gate", "U-ShiftGCN", "two frames", "Shift-GCN"],
 )
 def test_other_models_export(shape, tmp_path):
     network, clips = shape.ours("joint"), shape.clips(8)

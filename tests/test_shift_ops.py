@@ -1,51 +1,38 @@
-import copy
+from importlib.util import find_spec
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.agreement import TOLERANCE, output_and_gradients, relative_error
+from benchmarks.agreement import SHIFT_CASES as CASES
+from benchmarks.agreement import TOLERANCE, output_and_gradients, relative_error, shift_error
 from simba.ops.conv import split_conv_silu
 from simba.ops.dispatch import use_kernels, widened
 from simba.ops.norm import BatchNorm
 from simba.ops.products import linear, mix_channels
-from simba.ops.shifts import cpu, reference
+from simba.ops.shifts import cpu
+from tests.support import require
 
 pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
 
-# Each takes the ops, three activations, and the parameters below.
-CASES = {
-    "shift_joints": lambda ops, x, y, z, p: torch.add(
-        *ops.shift_joints_mix(x, p["joint"].weight, p["joint"].bias @ p["joint"].weight.T / len(x))
-    ),
-    "norm_shift_frames": lambda ops, x, y, z, p: ops.norm_shift_frames(x, p["channel"]),
-    "bias_shift": lambda ops, x, y, z, p: ops.bias_shift_frames_relu(x, p["channel"].bias[:, 0]),
-    "identity_side": lambda ops, x, y, z, p: ops.norm_add_relu(x, p["channel"], y, None),
-    "everything": lambda ops, x, y, z, p: ops.norm_add_relu(
-        x, p["joint"], y, p["channel"], unshift=True, skip=z
-    ),
-}
-
 
 def worst_error(case, shape, dtype, training, offset=0.0):
-    norms = torch.nn.ModuleDict({"joint": BatchNorm(*shape[:2]), "channel": BatchNorm(shape[0])})
-    norms.to(widened(torch.empty(0, dtype=dtype)).dtype).train(training)
-    for tensor in norms.state_dict().values():
-        tensor.uniform_(0.5, 1.5)
-    *inputs, dy = [(torch.randn(shape) + shift).to(dtype) for shift in (offset, 0, 0, 0)]
-    results = []
-    for ops, parameters, kind in (
-        (cpu, norms, dtype),
-        (reference, copy.deepcopy(norms).double(), torch.float64),
-    ):
-        leaves = [x.to(kind, copy=True).requires_grad_() for x in inputs]
-        y = CASES[case](ops, *leaves, parameters)
-        assert y.dtype == kind
-        y.backward(dy.to(kind))
-        gradients = [x.grad for x in (*leaves, *parameters.parameters()) if x.grad is not None]
-        results.append([y, *gradients, *parameters.buffers()])
-    return max(relative_error(*pair) for pair in zip(*results, strict=True))
+    return shift_error(cpu, case, shape, dtype, training, offset=offset)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "training"), [(torch.float64, True), (torch.float32, False), (torch.bfloat16, True)]
+)
+@pytest.mark.parametrize("case", CASES)
+def test_triton_kernels_match_the_reference(case, dtype, training, monkeypatch):
+    """Without a GPU, Triton's interpreter runs them."""
+    require(find_spec("triton"), "Triton is not installed")
+    from simba.ops.shifts import gpu
+
+    monkeypatch.setattr(gpu, "BLOCK", 16)  # So that a row takes several.
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    assert shift_error(gpu, case, (10, 3, 7, 3), dtype, training, device) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("training", [True, False])

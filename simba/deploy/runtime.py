@@ -26,8 +26,7 @@ class Runtime(Protocol):
 
 def clips_that_fit(card: Card, values: int) -> int:
     """The largest power of two whose widest activation has at most this many values."""
-    frames, persons, joints, _ = card.input_shape
-    fitting = values // (card.model.channels * frames * persons * joints)
+    fitting = values // card.activation_values
     return min(LARGEST_BATCH, 2 ** max(0, fitting.bit_length() - 1))
 
 

@@ -1,5 +1,7 @@
 """Scores with PyTorch."""
 
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,13 @@ from simba.errors import SimbaError
 from simba.models.blocks import Pointwise, SpatialShift
 from simba.models.weights import load_network
 from simba.ops import hardware
+from simba.ops.cuda_graph import CudaGraph
 from simba.ops.dispatch import use_kernels
 from simba.ops.norm import BatchNorm
 
 CPU_VALUES, GPU_VALUES = 2**22, 2**26  # In one activation; on a CPU it then stays in the cache.
 KEPT_BYTES = 2**28  # Above what one batch needs on a CPU.
+CALLS_BEFORE_A_GRAPH = 3
 
 
 def _device(name: str | None) -> torch.device:
@@ -49,9 +53,22 @@ class TorchRuntime:
         for network in self.networks:
             _freeze(network.to(self.device, hardware.parameter_dtype(self.dtype)), self.dtype)
         hardware.keep_freed_memory(KEPT_BYTES)
+        self._calls: Counter[int] = Counter()
+        self._graphs: dict[int, CudaGraph] = {}
         self.depth = 2 if self.device.type == "cuda" else 1
         values = GPU_VALUES if self.device.type == "cuda" else CPU_VALUES
         self.batch_size = clips_that_fit(first, values)
+
+    def _logits(self, clips: torch.Tensor) -> torch.Tensor:
+        return torch.stack([network(clips) for network in self.networks], dim=1)
+
+    def _function_for(self, clips: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
+        """On a GPU, the first batch size that keeps coming gets a CUDA graph."""
+        if self.device.type == "cuda" and not self._graphs:
+            self._calls[len(clips)] += 1
+            if self._calls[len(clips)] > CALLS_BEFORE_A_GRAPH:
+                self._graphs[len(clips)] = CudaGraph(self._logits, clips)
+        return self._graphs.get(len(clips), self._logits)
 
     def submit(self, batch: np.ndarray, brief: bool = False) -> Pending:
         with (
@@ -60,5 +77,5 @@ class TorchRuntime:
             use_kernels(not brief),
         ):
             clips = hardware.send(batch, self.device)
-            logits = torch.stack([network(clips) for network in self.networks], dim=1)
+            logits = self._function_for(clips)(clips)
         return lambda: logits.float().cpu().numpy()

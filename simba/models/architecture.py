@@ -1,6 +1,8 @@
 """The network's sizes. Free of torch, so that any runtime can read them."""
 
 import math
+from itertools import accumulate
+from operator import mul
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, model_validator
@@ -14,8 +16,10 @@ STREAMS: tuple[Stream, ...] = get_args(Stream)
 class Architecture(Record):
     """The defaults are the paper's."""
 
+    kind: Literal["simba", "shift_gcn"] = "simba"
+    """Shift-GCN, the paper's baseline, uses only `channels`, `layers` and `strided_layers`."""
     channels: int = Field(default=216, ge=4, le=4096)
-    """C, the width of a layer."""
+    """C, the width of a layer. Shift-GCN starts with it and doubles it at each strided layer."""
     bottleneck: int | None = Field(default=None, ge=1, le=1024)
     """D, the width at the bottom of the U. By default it follows from `mamba_width`."""
     mamba_width: int = Field(default=500, ge=1, le=8192)
@@ -33,6 +37,15 @@ class Architecture(Record):
         if max(self.strided_layers or [0]) > self.layers:
             raise ValueError(f"strided_layers must not exceed layers ({self.layers})")
         return self
+
+    @property
+    def has_scans(self) -> bool:
+        return self.kind == "simba" and self.mamba
+
+    def widths(self) -> list[int]:
+        """Of each layer's output."""
+        growth = self.strides() if self.kind == "shift_gcn" else [1] * self.layers
+        return list(accumulate(growth, mul, initial=self.channels))[1:]
 
     def bottleneck_for(self, joints: int) -> int:
         return self.bottleneck or max(1, round(self.mamba_width / joints))

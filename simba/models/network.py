@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from simba.models.architecture import Architecture, Stream
 from simba.models.blocks import PartitionGate, Shortcut, SpatialShift, TemporalShift
 from simba.models.mamba import IntermediateMamba
+from simba.models.shift_gcn import ShiftGcnLayer
 from simba.models.streams import DeriveStream
 from simba.ops.dispatch import activation_dtype
 from simba.ops.norm import BatchNorm
@@ -64,11 +65,13 @@ class Simba(nn.Module):
         joints = len(parents)
         self.stream = DeriveStream(stream, parents) if stream else nn.Identity()
         self.input_norm = BatchNorm(coordinates, joints * persons)
-        self.layers = nn.Sequential(*(
-            Layer(sizes, sizes.channels if index else coordinates, stride, joints, parts)
-            for index, stride in enumerate(sizes.strides())
-        ))  # fmt: skip
-        self.head = nn.Linear(sizes.channels, classes)
+        self.layers, widths = nn.Sequential(), [coordinates, *sizes.widths()]
+        for (c_in, c_out), stride in zip(pairwise(widths), sizes.strides(), strict=True):
+            if sizes.kind == "simba":
+                self.layers.append(Layer(sizes, c_in, stride, joints, parts))
+            else:
+                self.layers.append(ShiftGcnLayer(c_in, c_out, stride, joints, bool(self.layers)))
+        self.head = nn.Linear(widths[-1], classes)
         nn.init.normal_(self.head.weight, std=(2 / classes) ** 0.5)
 
     def forward_features(self, x: Tensor) -> Tensor:

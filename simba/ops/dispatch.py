@@ -1,8 +1,12 @@
 """Chooses between the fast kernels and their plain references."""
 
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -31,6 +35,17 @@ def on_cpu_kernels(x: Tensor) -> bool:
     if torch.compiler.is_compiling() or not x.is_cpu:
         return False
     return kernels_enabled() and activation_dtype(x) != torch.float16  # Numba has no fp16.
+
+
+@cache
+def _triton_works() -> bool:
+    """Windows has no Triton, and Triton builds its launchers with a C compiler."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return bool(find_spec("triton") and compiler)
+
+
+def on_gpu_kernels(x: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and x.is_cuda and kernels_enabled() and _triton_works()
 
 
 def activation_dtype(x: Tensor) -> torch.dtype:

@@ -26,6 +26,10 @@ class DeepSpeedEngine(Engine):
             # ZeRO would link its flat state to the parameters only after the first step.
             self.objective.optimizer._lazy_init_hp_params_optimizer_state()
         if self.scaler.is_enabled():
+            if len(self.optimizer.param_groups) > 1:
+                raise SimbaError(
+                    "Shift-GCN does not train in fp16 under DeepSpeed. Use bf16 or DDP."
+                )
             self.optimizer.register_step_pre_hook(self._unscale)
 
     def _distribute(self, objective: Objective) -> Any:
@@ -64,6 +68,9 @@ class DeepSpeedEngine(Engine):
             self.scaler.update(None if self._unscaled else backed_off)
         return loss, accuracy
 
+    def _update(self) -> None:
+        """DeepSpeed has stepped after the last piece."""
+
     def _get_state(self, parameter: Tensor, key: str) -> Tensor:
         if not self.stage:
             return super()._get_state(parameter, key)
@@ -72,7 +79,10 @@ class DeepSpeedEngine(Engine):
         return safe_get_full_optimizer_state(parameter, key)
 
     def _set_state(self, parameter: Tensor, key: str, value: Tensor) -> None:
-        if self.stage and key != "step":
-            safe_set_full_optimizer_state(parameter, value, key)
-        else:
+        if not self.stage:
             super()._set_state(parameter, key, value)
+        elif key == "step":
+            for state in self.optimizer.state.values():
+                state[key].copy_(value)
+        else:
+            safe_set_full_optimizer_state(parameter, value, key)

@@ -12,9 +12,8 @@ from simba.models.weights import OPTIMIZER_PREFIX
 from simba.ops import hardware
 from simba.ops.norm import BatchNorm
 from simba.settings import TrainSettings
+from simba.training.optimizer import STATE_KEYS, build_optimizer, create_state
 from simba.training.ranks import Ranks
-
-MOMENTUM = 0.9
 
 
 class Objective(nn.Module):
@@ -40,25 +39,9 @@ class Engine:
             if isinstance(module, BatchNorm):
                 module.ranks = ranks.count if train.sync_norms else 1
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.dtype == torch.float16)
-        common: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay, "fused": True}
-        self.optimizer: torch.optim.Optimizer
-        if train.optimizer == "sgd":
-            self.state_keys = ["momentum_buffer"]
-            self.optimizer = torch.optim.SGD(
-                network.parameters(), momentum=MOMENTUM, nesterov=True, **common
-            )
-        else:
-            self.state_keys = ["exp_avg", "exp_avg_sq", "step"]
-            self.optimizer = torch.optim.AdamW(network.parameters(), **common)
+        self.optimizer = build_optimizer(network, train)
         self.objective = self._distribute(Objective(network, self.dtype, train.label_smoothing))
-        # State that exists from the start can be saved and restored like any other.
-        for tensor in self.optimizer.param_groups[0]["params"]:
-            self.optimizer.state[tensor] = {
-                key: tensor.new_zeros((), dtype=torch.float32)
-                if key == "step"
-                else torch.zeros_like(tensor)
-                for key in self.state_keys
-            }
+        create_state(self.optimizer, STATE_KEYS[train.optimizer])
 
     def _distribute(self, objective: Objective) -> Any:
         ddp = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
@@ -72,19 +55,30 @@ class Engine:
         with nullcontext() if last else self._accelerator.no_sync(self.objective):
             loss, accuracy = self.objective(clips, labels)
             self.scaler.scale(loss / self.train.accumulate).backward()
-        if last:
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-            self.optimizer.zero_grad()
         return loss, accuracy
 
-    def step(self, clips: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
-        """Gives this rank's mean loss and accuracy, without waiting for the device."""
-        self.optimizer.param_groups[0]["lr"] = learning_rate
+    def _gradients(self, clips: Tensor, labels: Tensor) -> Tensor:
         count = self.train.accumulate
         pieces = enumerate(zip(clips.chunk(count), labels.chunk(count), strict=True), 1)
         results = [torch.stack(self._backward(x, y, n == count)).detach() for n, (x, y) in pieces]
         return torch.stack(results).mean(0)
+
+    def _update(self) -> None:
+        self.scaler.unscale_(self.optimizer)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self._clear_gradients()
+
+    def _clear_gradients(self) -> None:
+        self.optimizer.zero_grad()
+
+    def step(self, clips: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
+        """Gives this rank's mean loss and accuracy, without waiting for the device."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        result = self._gradients(clips, labels)
+        self._update()
+        return result
 
     def _get_state(self, parameter: Tensor, key: str) -> Tensor:
         return self.optimizer.state[parameter][key]
@@ -96,7 +90,7 @@ class Engine:
         return [
             (f"{OPTIMIZER_PREFIX}{key}.{name}", parameter, key)
             for name, parameter in self.network.named_parameters()
-            for key in self.state_keys
+            for key in STATE_KEYS[self.train.optimizer]
         ]
 
     def tensors(self) -> dict[str, Tensor]:

@@ -1,14 +1,12 @@
 """Chooses the engine from how the process was launched."""
 
 import os
-from collections.abc import Callable
 from functools import partial
-
-from torch import nn
 
 from simba.errors import SimbaError, require
 from simba.settings import Config
 from simba.training.engine import Engine
+from simba.training.graph_engine import GraphEngine
 from simba.training.ranks import Ranks
 
 # Accelerate settings that would otherwise be ignored without a word, and their harmless values.
@@ -24,7 +22,7 @@ _UNSUPPORTED = {
 }
 
 
-def engine_factory(config: Config, ranks: Ranks) -> Callable[[nn.Module], Engine]:
+def engine_factory(config: Config, ranks: Ranks) -> partial[Engine]:
     env, train = os.environ, config.train
     for variable, supported in _UNSUPPORTED.items():
         if env.get(variable, supported[0]).lower() not in supported:
@@ -41,7 +39,7 @@ def engine_factory(config: Config, ranks: Ranks) -> Callable[[nn.Module], Engine
     elif "CROSS_SIZE" in env:  # Only DeepSpeed's own launcher sets it.
         stage = config.cluster.zero_stage
     else:
-        return partial(Engine, train=train, ranks=ranks)
+        return partial(GraphEngine if ranks.lone_gpu else Engine, train=train, ranks=ranks)
     require("deepspeed", extra="deepspeed")
     from simba.training.deepspeed_engine import DeepSpeedEngine
 

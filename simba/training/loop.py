@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 import torch
@@ -18,7 +18,7 @@ from simba.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Progress
 from simba.training.engine import Engine
 from simba.training.ranks import Ranks
 from simba.training.reporting import Reporter
-from simba.training.stopping import StoppedError, stop_requests
+from simba.training.stopping import StoppedError
 
 log = logging.getLogger(__name__)
 
@@ -49,30 +49,31 @@ class StreamTrainer:
         self.saved_step, self.saved_at = self.progress.step, time.monotonic()
         self.reporter: Reporter | None = None
 
-    def train(self) -> None:
+    def steps(self, stop_requested: Callable[[], bool]) -> Generator[bool]:
+        """Trains to the end, yielding after each step so that other streams get their turn."""
         if self.ranks.is_main:
             steps, board = self.schedule.steps, self.config.tensorboard
             self.reporter = Reporter(self.folder, steps, self.progress, board)
         try:
-            with stop_requests() as stop_requested:
-                while self.progress.step < self.schedule.steps:
-                    self._advance(stop_requested)
+            while self.progress.step < self.schedule.steps:
+                yield from self._advance(stop_requested)
         finally:
             if self.reporter:
                 self.reporter.close()
         self.ranks.on_main(self._finish)
 
-    def _advance(self, stop_requested: Callable[[], bool]) -> None:
+    def _advance(self, stop_requested: Callable[[], bool]) -> Iterator[bool]:
         """Takes a few steps; then the ranks agree on their losses and on what to do next."""
         progress, schedule, device = self.progress, self.schedule, self.ranks.device
         epoch_start = progress.step - progress.step % schedule.epoch_steps
         epoch_end = min(epoch_start + schedule.epoch_steps, schedule.steps)
         stride = GPU_STEPS_BETWEEN_SYNCS if device.type == "cuda" else 1
-        started = time.monotonic()
-        results = [
-            self.engine.step(*self.batches.at(step, device), schedule.learning_rate(step))
-            for step in range(progress.step, min(progress.step + stride, epoch_end))
-        ]
+        started, results = time.monotonic(), []
+        for step in range(progress.step, min(progress.step + stride, epoch_end)):
+            results.append(
+                self.engine.step(*self.batches.at(step, device), schedule.learning_rate(step))
+            )
+            yield True
         due = time.monotonic() - self.saved_at >= self.config.checkpoint_seconds
         votes = results[0].new_tensor([due, stop_requested()])
         *totals, (save, stop) = self.ranks.sum(torch.stack([*results, votes]))

@@ -46,6 +46,7 @@ class Ranks:
         self.count: int = self._state.num_processes
         self.device = torch.device("cpu") if wants_cpu() else self._state.device
         self.is_main = self.index == 0
+        self.lone_gpu = self.count == 1 and self.device.type == "cuda"
         _check_launch(self.count)
         if not self.is_main:
             logging.getLogger("simba").setLevel(logging.ERROR)

@@ -28,9 +28,11 @@ from simba.settings import Config
 from simba.training import folder
 from simba.training.batches import Batches
 from simba.training.fine_tuning import Pretrained
+from simba.training.graph_engine import GraphEngine
 from simba.training.launchers import engine_factory
 from simba.training.loop import StreamTrainer
 from simba.training.ranks import Ranks
+from simba.training.turns import streams_at_once, train_together
 
 log = logging.getLogger(__name__)
 
@@ -143,9 +145,16 @@ def train(config: Config, ranks: Ranks) -> dict[str, Any] | None:
         len(split.train), len(split.test), len(card.classes), card.signature,
         ranks.count, ranks.device.type, out,
     )  # fmt: skip
+
+    def trainer(stream: Stream) -> StreamTrainer:
+        own = card.for_streams(stream)
+        network = _fresh_network(own, pretrained)
+        return StreamTrainer(out / stream, own, config, ranks, batches, network, make_engine)
+
+    graphed = make_engine.func is GraphEngine
     with ExitStack() as locks:
-        for stream in ranks.on_main(lambda: folder.claim(out, config, card, locks)):
-            own = card.for_streams(stream)
-            network = _fresh_network(own, pretrained)
-            StreamTrainer(out / stream, own, config, ranks, batches, network, make_engine).train()
+        streams = ranks.on_main(lambda: folder.claim(out, config, card, locks))
+        together = streams_at_once(card, ranks.device) if graphed else 1
+        for first in range(0, len(streams), together):
+            train_together(list(map(trainer, streams[first : first + together])), ranks.device)
     return _score(out, card, dataset, split.test, ranks) if config.score else None

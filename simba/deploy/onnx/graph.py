@@ -19,6 +19,7 @@ from simba.deploy.onnx.runtime import INPUT, LOGITS, PROBABILITIES
 from simba.models.blocks import PartitionGate, Shortcut, SpatialShift, TemporalShift
 from simba.models.mamba import CONV_WIDTH, STATES, IntermediateMamba
 from simba.models.network import Layer, Simba
+from simba.models.shift_gcn import LearntShift, ShiftGcnLayer
 from simba.ops.norm import BatchNorm
 from simba.ops.shifts.reference import frame_groups, rolled_rows
 
@@ -53,6 +54,10 @@ class _Writer:
     def mix(self, weight: torch.Tensor, x: Activation) -> Activation:
         name = self.g("MatMul", self.weight(weight), self.by_channel(x))
         return x._replace(name=name, channels=len(weight))
+
+    def mix_relu(self, weight: torch.Tensor, bias: torch.Tensor, x: Activation) -> Activation:
+        name = self.g("Gemm", self.weight(weight), self.by_channel(x), self.weight(bias[:, None]))
+        return x._replace(name=self.g("Relu", name), channels=len(weight))
 
     def scaled(self, x: Activation, scale: torch.Tensor, offset: torch.Tensor) -> Activation:
         """By channel, or by channel and joint. As a batch norm it takes one pass, not two."""
@@ -113,11 +118,8 @@ class _Writer:
     def temporal(self, block: TemporalShift, x: Activation) -> Activation:
         x = self.shift_frames(self.scaled(x, *block.norm_in.scale_and_offset()))
         x = self.every_nth_frame(x, block.stride)
-        weight, bias = self.weight(block.conv.weight), self.weight(block.bias[:, None])
         # ReLU keeps zeros, so it may come before the shift, where it fuses with the product.
-        return self.shift_frames(
-            x._replace(name=self.g("Relu", self.g("Gemm", weight, self.by_channel(x), bias)))
-        )
+        return self.shift_frames(self.mix_relu(block.conv.weight, block.bias, x))
 
     def gate(self, gate: PartitionGate, x: Activation, lifted: Activation) -> Activation:
         g, parts = self.g, len(gate.pool)
@@ -182,6 +184,21 @@ class _Writer:
         y = self.temporal(layer.temporal, y)
         return self.norm_add_relu(y, layer.temporal.norm_out, x, layer.shortcut)
 
+    def learnt_shift(self, shift: LearntShift, x: Activation) -> Activation:
+        g, weights = self.g, self.weight(shift.weights(x.frames))
+        by_frame = g("Reshape", g("Transpose", self.in_full(x), perm=[0, 2, 1, 3]), [0, 0, -1])
+        y = g("Reshape", g("MatMul", weights, by_frame), [0, 0, self.joints, -1])
+        return x._replace(name=g("Transpose", y, perm=[0, 2, 1, 3]), frames=weights.shape[1])
+
+    def shift_gcn_layer(self, layer: ShiftGcnLayer, x: Activation) -> Activation:
+        y = self.scaled(self.spatial(layer.spatial, x), *layer.norm_in.scale_and_offset())
+        y = self.mix_relu(layer.conv.weight, layer.bias, self.learnt_shift(layer.shift_in, y))
+        y = self.learnt_shift(layer.shift_out, y)
+        if layer.shortcut:
+            return self.norm_add_relu(y, layer.norm_out, x, layer.shortcut)
+        y = self.scaled(y, *layer.norm_out.scale_and_offset())
+        return y._replace(name=self.g("Relu", y.name))
+
     def network(self, network: Any, shape: tuple[int, ...]) -> str:
         """Gives the logits. The stream, the input norm and the head stay in fp32."""
         g, (frames, persons, joints, coordinates), stream = self.g, shape, network.stream
@@ -197,7 +214,7 @@ class _Writer:
         x = g("Transpose", g("Add", g("Mul", x, scale), offset), perm=[4, 3, 1, 0, 2])
         y = Activation(g.cast(x, self.dtype), coordinates, frames)
         for layer in network.layers:
-            y = self.layer(layer, y)
+            y = (self.layer if isinstance(layer, Layer) else self.shift_gcn_layer)(layer, y)
         x = g("Reshape", g.cast(y.name, np.float32), [y.channels, joints * y.frames, -1])
         x = g("Reshape", g("ReduceMean", x, [1]), [y.channels, -1, persons])
         head = network.head.weight.numpy(), network.head.bias.numpy()
@@ -219,7 +236,7 @@ def build_model(networks: Sequence[Simba], card: Card, dtype: Any) -> ModelProto
     return helper.make_model(
         helper.make_graph(g.nodes, "simba", [described(INPUT, *shape)], outputs, g.initializers),
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(scan.DOMAIN, 1)],
-        functions=[scan.scan_function(dtype)] if card.model.mamba else [],
+        functions=[scan.scan_function(dtype)] if card.model.has_scans else [],
         ir_version=IR_VERSION,
         producer_name="simba-sar",
         producer_version=__version__,

@@ -92,7 +92,7 @@ def export_engine(
     if plugin and library == "tensorrt_rtx":
         log.warning("TensorRT-RTX takes no plugins, so the scan is built from standard operators.")
     exported = convert(path, precision, streams)
-    plugin = plugin and library == "tensorrt" and exported.card.model.mamba
+    plugin = plugin and library == "tensorrt" and exported.card.model.has_scans
     with TemporaryDirectory() as folder:
         save_checked(exported, Path(folder, "model.onnx"), precision)
     log.info("Building with %s %s; this can take minutes.", library, trt.__version__)

@@ -4,15 +4,19 @@ Both kernels give one task a block of channels of one sequence. Sums across task
 as partial sums and added here, so no atomic add makes a result vary between runs.
 """
 
+import os
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from simba.ops.dispatch import kernels_enabled, on_cpu_kernels
-from simba.ops.scan import reference
+from simba.errors import SimbaError
+from simba.ops.dispatch import on_cpu_kernels, on_gpu_kernels
+from simba.ops.scan import mamba_ssm, reference
 
+SCAN_VARIABLE = "SIMBA_SCAN"
 _INPUTS = "Tensor u, Tensor delta, Tensor gate, Tensor b, Tensor c, Tensor a, Tensor d, Tensor bias"
 torch.library.define("simba::selective_scan", f"({_INPUTS}) -> Tensor")
 torch.library.define("simba::selective_scan_backward", f"(Tensor dy, {_INPUTS}) -> Tensor[]")
@@ -31,9 +35,16 @@ def selective_scan(
     all of one type. `a` is (channels, states), `d` and `delta_bias` are (channels,); these three
     are at least fp32, and the state has their type.
     """
-    fast = torch.compiler.is_compiling() or (on_cpu_kernels(u) if u.is_cpu else kernels_enabled())
-    scan = torch.ops.simba.selective_scan if fast else reference.selective_scan
-    return scan(u, delta, gate, b, c, a, d, delta_bias)
+    return _chosen(u)(u, delta, gate, b, c, a, d, delta_bias)
+
+
+def _chosen(u: Tensor) -> Callable[..., Tensor]:
+    if (name := os.environ.get(SCAN_VARIABLE, "simba")) != "simba":
+        if name != "mamba-ssm" or not u.is_cuda:
+            raise SimbaError(f"{SCAN_VARIABLE} is {name}. It can be simba or, on a GPU, mamba-ssm.")
+        return mamba_ssm.selective_scan
+    fast = torch.compiler.is_compiling() or on_cpu_kernels(u) or on_gpu_kernels(u)
+    return torch.ops.simba.selective_scan if fast else reference.selective_scan
 
 
 def _kernels_for(x: Tensor) -> ModuleType:

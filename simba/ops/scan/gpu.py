@@ -50,10 +50,20 @@ def compile_ahead(kernel: Any, dtype: str, capability: int, states: int = 16) ->
         else ("constexpr" if name in constants else "i32")
         for name in kernel.arg_names
     }
+    return compile_for(capability, kernel, signature, constants, **_OPTIONS)
+
+
+def compile_for(
+    capability: int,
+    kernel: Any,
+    signature: dict[str, str],
+    constants: dict[str, Any],
+    **options: Any,
+) -> Any:
     return triton.compile(
         ASTSource(kernel, signature, constants),
         target=GPUTarget("cuda", capability, 32),
-        options=_OPTIONS | {"ptx_version": PTX_VERSION},
+        options=options | {"ptx_version": PTX_VERSION},
     )
 
 

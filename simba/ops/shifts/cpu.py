@@ -98,9 +98,9 @@ class _ShiftFrames(KernelFunction):
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor, norm: Norm, ranks: int,
-        floor: float,
+        floor: float, shift: bool,
     ) -> Tensor:  # fmt: skip
-        ctx.settings, ctx.ranks = (norm, x.shape[3], norm.bias.dtype.type(floor)), ranks
+        ctx.settings, ctx.ranks = (norm, x.shape[3] * shift, norm.bias.dtype.type(floor)), ranks
         y = _empty_like(x)
         ctx.save_for_backward(y if weight is None else x, weight, bias)
         _launch_passes(
@@ -117,7 +117,7 @@ class _ShiftFrames(KernelFunction):
             _rows(x), *ctx.settings, _rows(dy), sums, _rows(dx),
         )  # fmt: skip
         dweight, dbias = _mean_over_ranks(sums, ctx.ranks)
-        return dx, None if weight is None else dweight, dbias.view_as(bias), None, None, None
+        return dx, None if weight is None else dweight, dbias.view_as(bias), None, None, None, None
 
 
 class _NormAddRelu(KernelFunction):
@@ -156,13 +156,13 @@ def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, 
     return _ShiftJointsMix.run(x, scale, weight)
 
 
-def norm_shift_frames(x: Tensor, norm: BatchNorm) -> Tensor:
+def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
     arrays = _norm_arrays(norm, x)
-    return _ShiftFrames.run(x, norm.weight, norm.bias, arrays, norm.sharing_ranks, -np.inf)
+    return _ShiftFrames.run(x, norm.weight, norm.bias, arrays, norm.sharing_ranks, -np.inf, shift)
 
 
-def bias_shift_frames_relu(x: Tensor, bias: Tensor) -> Tensor:
-    return _ShiftFrames.run(x, None, bias, _bias_only(as_array(bias)[:, None]), 1, 0.0)
+def bias_shift_frames_relu(x: Tensor, bias: Tensor, shift: bool = True) -> Tensor:
+    return _ShiftFrames.run(x, None, bias, _bias_only(as_array(bias)[:, None]), 1, 0.0, shift)
 
 
 def norm_add_relu(

@@ -61,13 +61,15 @@ def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, 
     return mix_channels(weight.to(x.dtype), shifted), x
 
 
-def norm_shift_frames(x: Tensor, norm: BatchNorm) -> Tensor:
+def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
     """Normalises; then each ninth of the channels reads its own frame offset, or zero."""
-    return _Shift.apply(norm(x).to(x.dtype), False, 1)
+    x = norm(x).to(x.dtype)
+    return _Shift.apply(x, False, 1) if shift else x
 
 
-def bias_shift_frames_relu(x: Tensor, bias: Tensor) -> Tensor:
-    return _Shift.apply((x + bias[:, None, None, None]).to(x.dtype), False, 1).relu()
+def bias_shift_frames_relu(x: Tensor, bias: Tensor, shift: bool = True) -> Tensor:
+    x = (x + bias[:, None, None, None]).to(x.dtype).relu()
+    return _Shift.apply(x, False, 1) if shift else x
 
 
 def norm_add_relu(
