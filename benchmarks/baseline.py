@@ -71,6 +71,7 @@ class Shape:
         return Card(
             streams=("joint",), classes=tuple(map(str, range(self.classes))), signature=signature,
             preprocess=Preprocessing(frames=self.frames), model=self.sizes, body_size=1,
+            least_motion=0, class_frames=(self.frames,) * self.classes,
             poses=Poses.of(self.clips(8).numpy()),
             train=TrainSettings(), seed=0, selection=Selection(), data="", trained_on="",
         )  # fmt: skip

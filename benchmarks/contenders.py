@@ -1,4 +1,4 @@
-"""The implementations that `benchmarks.speed` times. Each runs in a process of its own."""
+"""The implementations that the benchmark times. Each runs in a process of its own."""
 
 import time
 from collections.abc import Callable

@@ -4,8 +4,6 @@ python -m benchmarks.data
 """
 
 import os
-import subprocess
-import sys
 import time
 from functools import partial
 from itertools import islice
@@ -15,9 +13,9 @@ from tempfile import TemporaryDirectory
 
 import click
 import numpy as np
-import psutil
 import torch
 
+from benchmarks.commands import timed
 from benchmarks.ntu_files import performance, sample_names
 from simba.config import load_config
 from simba.data.clips import Clip
@@ -62,22 +60,6 @@ def seconds(action) -> float:
     return time.perf_counter() - started
 
 
-def run_simba(*arguments: object, until: str = "\0") -> tuple[float, float]:
-    """The seconds until the command ends or logs `until`, and its peak private memory in MB."""
-    command, started, peak = [sys.executable, "-m", "simba", *map(str, arguments)], time.time(), 0
-    with TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as file:
-        process = psutil.Popen(command, stdout=file, stderr=file)
-        while process.poll() is None and until not in log.read_text():
-            memory = process.memory_info()
-            peak = max(peak, memory.rss - memory.shared)
-            time.sleep(0.05)
-        if process.poll():
-            raise subprocess.SubprocessError(log.read_text())
-        if process.poll() is None:
-            process.kill()
-    return time.time() - started, peak / 1e6
-
-
 def time_preparing(root: Path, count: int) -> None:
     paths, store = write_files(root / "few", count), root / "few.simba"
     cores = os.sched_getaffinity(0)
@@ -99,13 +81,14 @@ def time_preparing(root: Path, count: int) -> None:
     print(f"A file on one core: plain {plain:.2f} ms, ours {ours:.2f} ms, {plain / ours:.1f}x")
     write_files(root / "many", 10 * count)
     for name, files in (("few", count), ("many", 10 * count)):
-        taken, memory = run_simba("prepare", root / name, "--out", root / f"{name}.simba")
+        taken, memory = timed("prepare", root / name, "--out", root / f"{name}.simba")
         print(f"simba prepare, {files:,} files: {taken:.1f} s, {memory:.0f} MB")
 
 
 def time_starting(root: Path, clips: int) -> None:
     from simba.training import run
     from simba.training.batches import Batches
+    from simba.training.describing import describe
 
     few, store = open_store(root / "few.simba"), root / "large.simba"
 
@@ -118,12 +101,12 @@ def time_starting(root: Path, clips: int) -> None:
     jobs = (Job(str(number), partial(clip, number)) for number in range(clips))
     write_store(Source("generated", ntu.SIGNATURE, ntu.CLASSES, jobs, clips), store)
     arguments = ["ntu120_xsub", f"data.path={store}", f"out={root / 'run'}"]
-    taken, memory = run_simba("train", *arguments, until="step/s")
+    taken, memory = timed("train", *arguments, until="step/s")
     size = store.stat().st_size / 1e9
     print(f"{clips:,} clips, {size:.1f} GB: training starts after {taken:.1f} s, {memory:.0f} MB")
     config = load_config(arguments)
     dataset, split = run.read_data(config, None)
-    batches = Batches(dataset, split.train, run.describe(config, dataset, split, None), 0, 1)
+    batches = Batches(dataset, split.train, describe(config, dataset, split, None), 0, 1)
     loading = median(seconds(partial(batches.at, step, torch.device("cpu"))) for step in range(20))
     print(f"Loading and augmenting a batch of {config.train.batch_size}: {1000 * loading:.1f} ms")
 

@@ -1,29 +1,22 @@
-"""Times Simba and the baseline in turn, with the same weights and clips.
-
-python -m benchmarks.speed --model nw_ucla --model ntu
-"""
+"""Times Simba and the baseline in turn, with the same weights and clips."""
 
 import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import click
 import numpy as np
 import torch
-from tabulate import tabulate
 
 from benchmarks import contenders
 from benchmarks.baseline import SHAPES
 
-DEFAULT_BATCH = {"nw_ucla": 16, "ntu": 8, "small": 16, "tiny": 2}
 SECONDS_PER_TURN = 0.5
-FP32_AGREEMENT = 1e-3
+FP32_AGREEMENT, BF16_AGREEMENT = 1e-3, 0.25  # Untrained, a deep network magnifies rounding.
 
 
 def hardware(device: str) -> str:
@@ -62,7 +55,8 @@ def measure(
     for name in names:
         rates = [turn[name] for turn in turns]
         error = float(np.abs(outputs[name] - expected).max() / np.abs(expected).max())
-        if name.endswith(("fp32", "onnx")) and not error < FP32_AGREEMENT:
+        exact = names[0] == "baseline" and name.endswith(("fp32", "onnx"))
+        if not error < (FP32_AGREEMENT if exact else BF16_AGREEMENT):
             raise AssertionError(f"{name} differs from {names[0]} by {error:.1e}")
         rows.append({
             "model": model, "task": task, "batch": batch, "implementation": name,
@@ -71,25 +65,3 @@ def measure(
             "peak GB": round(memory[name], 2), "difference": f"{error:.0e}",
         })  # fmt: skip
     return rows
-
-
-@click.command(help=__doc__)
-@click.option("--model", "models", multiple=True, default=["nw_ucla"], type=click.Choice(SHAPES))
-@click.option("--task", "tasks", multiple=True, default=["train", "score"])
-@click.option("--batch", "batches", multiple=True, type=int)
-@click.option(
-    "--with", "names", multiple=True, default=["simba", "simba-fp32"],
-    type=click.Choice(contenders.CONTENDERS), help="Whom to time beside the baseline.",
-)  # fmt: skip
-@click.option("--rounds", default=5)
-@click.option("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-def main(models, tasks, batches, names, rounds, device) -> None:
-    print(hardware(device))
-    for model, task in product(models, tasks):
-        for batch in batches or [DEFAULT_BATCH[model]]:
-            rows = measure(model, task, batch, ["baseline", *names], rounds, device)
-            print(f"\n{tabulate(rows, 'keys', 'github', disable_numparse=True)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

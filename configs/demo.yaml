@@ -2,6 +2,5 @@
 base: custom
 data:
   path: builtin:synthetic
-preprocess: {frames: 24}
 model: {channels: 36, mamba_width: 80, layers: 2}
-train: {epochs: 20, passes: 1}
+train: {epochs: 20, passes: 1, warmup_epochs: 1, rotation: tilt}

@@ -1,6 +1,5 @@
-# NW-UCLA on a laptop: the small model of `custom` with the paper's scaling and rotation.
+# NW-UCLA on a laptop: the small model of `custom`, with the whole tuned recipe.
 base: custom
 data:
   path: builtin:nw_ucla
-preprocess: {scaling: axes}
-train: {epochs: 42, passes: 1, warmup_epochs: 5, rotation: view}
+train: {epochs: 70, passes: 1, warmup_epochs: 7, mirror: true}

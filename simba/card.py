@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from simba.schema import Versioned
 from simba.settings import TrainSettings
 
 METADATA_KEY = "simba"
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, METRICS_FILE = "model.safetensors", "metrics.jsonl"
 
 
 class Card(Versioned):
@@ -30,6 +30,10 @@ class Card(Versioned):
     model: Architecture
     body_size: float
     """Typical of the training clips, in their unit."""
+    least_motion: float
+    """Of the calmest twentieth of the training clips."""
+    class_frames: tuple[int, ...]
+    """Each class's median length."""
     poses: Poses
     train: TrainSettings
     seed: int
@@ -63,8 +67,13 @@ class Card(Versioned):
 
     def recipe_differences(self, other: "Card") -> list[str]:
         """Leaves out the stream, the precision, and whatever the data's digest stands for."""
-        ignored = ("streams", "train.precision", "selection", "body_size", "poses", "trained_on")
+        measured = ("body_size", "least_motion", "class_frames", "poses", "trained_on")
+        ignored = ("streams", "train.precision", "selection", *measured)
         return [line for line in self.differences(other) if not line.startswith(ignored)]
+
+
+def fused_card(cards: Collection[Card]) -> Card:
+    return next(iter(cards)).for_streams(*(card.streams[0] for card in cards))
 
 
 def pack_fingerprints(fingerprints: np.ndarray) -> str:

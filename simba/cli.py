@@ -13,6 +13,7 @@ import click
 
 from simba import __version__
 from simba.errors import SimbaError, require
+from simba.files import check_replaceable, write_atomically
 
 _PATH = click.Path(path_type=Path)
 
@@ -80,7 +81,8 @@ def train(arguments: tuple[str, ...]) -> None:
     """Train each stream, then fuse and score them.
 
     CONFIG is a YAML file or one of demo (the default), custom, nw_ucla, nw_ucla_small,
-    ntu60_xsub, ntu60_xview, ntu120_xsub and ntu120_xset. The same command resumes a run.
+    nw_ucla_shift_gcn, ntu60_xsub, ntu60_xview, ntu120_xsub and ntu120_xset.
+    The same command resumes a run.
     """
     from simba.config import load_config
 
@@ -123,7 +125,7 @@ def _open_model(path: Path, reading: dict[str, Any]) -> tuple[Any, Any]:
     from simba.data.sources import read_options
     from simba.deploy.model import load
 
-    scoring = {key: reading.pop(key) for key in ("streams", "precision", "device")}
+    scoring = {key: reading.pop(key) for key in reading.keys() & {"streams", "precision", "device"}}
     options = read_options(**reading)
     model = load(path, **scoring)
     return model, replace(options, model=model.card.signature)
@@ -133,24 +135,31 @@ def _open_model(path: Path, reading: dict[str, Any]) -> tuple[Any, Any]:
 @click.argument("model_path", type=_PATH, metavar="MODEL")
 @click.argument("data", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@click.option("--report", type=_PATH, metavar="FILE.html", help="Also write a report.")
 @click.option("--split", metavar="NAME", help="The protocol to test on, such as xsub.")
 @test_option
 @scoring_options
 @reading_options
 def evaluate(
-    model_path: Path, data: tuple[str, ...], as_json: bool, split: str | None,
+    model_path: Path, data: tuple[str, ...], as_json: bool, report: Path | None, split: str | None,
     test: tuple[str, ...], **settings: Any,
 ) -> None:  # fmt: skip
     """Measure a model's accuracy on labelled clips."""
     from simba.data.sources import open_dataset
     from simba.deploy import evaluation
 
+    if report:
+        from simba.viewing.report import MARK, write_report
+
+        check_replaceable(report, ".html", MARK)
     model, options = _open_model(model_path, settings)
     dataset = open_dataset(data, options)
     clips = evaluation.clips_to_test(model.card, dataset, split, test)
     evaluation.model_labels(model.card, dataset, clips)  # Refuses other classes before scoring.
     scores = model.stream_scores((dataset[n].keypoints for n in clips), len(clips))
     results = evaluation.accuracies(model.card, dataset, clips, scores)
+    if report:
+        write_report(report, model_path, model.card, dataset, clips, scores)
     click.echo(json.dumps(results, indent=2) if as_json else evaluation.format_results(results))
 
 
@@ -158,17 +167,65 @@ def evaluate(
 @click.argument("model_path", type=_PATH, metavar="MODEL")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", type=_PATH, help="The CSV file to write; by default standard output.")
+@click.option("--timeline", is_flag=True, help="Find the actions in untrimmed recordings.")
+@click.option("--threshold", type=float, help="The least confidence of a timeline's frame.")
 @scoring_options
 @reading_options
-def predict(model_path: Path, inputs: tuple[str, ...], out: Path | None, **settings: Any) -> None:
+def predict(
+    model_path: Path, inputs: tuple[str, ...], out: Path | None, timeline: bool,
+    threshold: float | None, **settings: Any,
+) -> None:  # fmt: skip
     """Score clips, and write each one's probabilities as CSV."""
     from simba.data.sources import open_source
-    from simba.deploy.scores_csv import output_file, write_scores
+    from simba.deploy.scores_csv import output_file, write_scores, write_segments
+    from simba.deploy.timeline import THRESHOLD
 
+    if threshold is not None and not timeline:
+        raise SimbaError("--threshold applies only with --timeline.")
     model, options = _open_model(model_path, settings)
     source = open_source(inputs, options)
     with output_file(out) as file:
-        write_scores(model, source, file)
+        if timeline:
+            write_segments(model, source, file, THRESHOLD if threshold is None else threshold)
+        else:
+            write_scores(model, source, file)
+
+
+@main.command()
+@click.argument("path", metavar="INPUT")
+@click.option("--out", type=_PATH, default="clip.gif", show_default=True)
+@click.option("--clip", "glob", default="*", metavar="GLOB", help="Which of several clips.")
+@click.option("--model", "model_path", type=_PATH, help="Show this model's prediction.")
+@reading_options
+def show(path: str, out: Path, glob: str, model_path: Path | None, **reading: Any) -> None:
+    """Draw a clip as an animated skeleton, to check a layout or a prediction."""
+    from simba.data.sources import open_source, read_options
+    from simba.viewing.animation import MARK, animate
+
+    check_replaceable(out, ".gif", MARK)
+    model, options = (
+        _open_model(model_path, reading) if model_path else (None, read_options(**reading))
+    )
+    source = open_source([path], options)
+    clip = source.first(glob)
+    caption = clip.name
+    if model:
+        (scores,) = model.stream_scores([clip.keypoints], 1).mean(1)
+        caption += f": {model.classes[scores.argmax()]} ({scores.max():.0%})"
+    write_atomically(out, animate(clip.keypoints, source.signature.layout, caption))
+    click.echo(f"{caption}\n{len(clip.keypoints)} frames of {source.signature}, drawn in {out}")
+
+
+@main.command()
+@click.argument("model_path", type=_PATH, metavar="MODEL")
+def info(model_path: Path) -> None:
+    """Describe a model: its classes, layout, size and training."""
+    from simba.deploy.model import card_of
+
+    card = card_of(model_path)
+    from simba.viewing.info import describe
+
+    click.echo(describe(card))
 
 
 @main.group()

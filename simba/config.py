@@ -13,6 +13,7 @@ _PACKAGE = Path(__file__).parent
 # The wheel has the configs inside the package; a checkout has them beside it.
 _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 SHIPPED = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
+RECIPES = {path.stem: path for path in sorted(_FOLDER.glob("recipes/*.yaml"))}
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -32,9 +33,17 @@ def _read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> dict
         raise SimbaError(f"{path} is its own base.")
     values = read_yaml(path)
     base = values.pop("base", None)
-    return (
-        _merged(_read(str(base), path.parent, (*seen, path.resolve())), values) if base else values
-    )
+    return _over(_read(str(base), path.parent, (*seen, path.resolve())) if base else {}, values)
+
+
+def _over(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A `recipe` among the changes applies first, so that the others still count."""
+    changes = dict(changes)
+    if (recipe := changes.pop("recipe", None)) is not None:
+        if (recipe := str(recipe)) not in RECIPES:
+            raise SimbaError(f"There is no recipe {recipe}. {suggestion(recipe, RECIPES)}")
+        base = _merged(base, read_yaml(RECIPES[recipe]))
+    return _merged(base, changes)
 
 
 def _override(argument: str) -> dict[str, Any]:
@@ -59,9 +68,9 @@ def load_config(arguments: Sequence[str]) -> Config:
     overrides: dict[str, Any] = {}
     for argument in arguments[named:]:
         overrides = _merged(overrides, _override(argument))
-    config = Config.parse(_merged(values, overrides), name)
+    config = Config.parse(_over(values, overrides), name)
     if config.init:
         card = next(iter(read_cards(Path(config.init).expanduser()).values()))
         inherited = card.model_dump(include={"model", "preprocess"})
-        config = Config.parse(_merged(_merged(values, inherited), overrides), name)
+        config = Config.parse(_over(_merged(values, inherited), overrides), name)
     return config

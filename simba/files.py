@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
+from simba.errors import SimbaError
+
 PARTIAL_FILES = ".*.partial"
 
 
@@ -21,6 +23,16 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_replaceable(path: Path, suffix: str, mark: bytes) -> None:
+    """Only a file that we wrote, which has `mark` near its start, may be written over."""
+    if path.suffix.lower() != suffix:
+        raise SimbaError(f"{path} must end in {suffix}.")
+    if path.exists():
+        with path.open("rb") as file:
+            if mark not in file.read(2048):
+                raise SimbaError(f"{path} exists, and Simba did not write it. Choose another name.")
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

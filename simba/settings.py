@@ -61,6 +61,8 @@ class TrainSettings(Record):
     label_smoothing: float = Field(default=0, ge=0, lt=1)
     rotation: Rotation = "view"
     """`view` turns a clip by up to 60 degrees about two axes; `tilt` by 0.3 rad about all."""
+    mirror: bool = False
+    """Mirrors half of the samples. Wrong if a class is tied to a side, like `swipe left`."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it. Parameters stay in fp32 or, with fp64, fp64."""
 

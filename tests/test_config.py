@@ -10,13 +10,24 @@ from simba.training.schedule import Schedule
 def test_shipped_configs():
     configs = {name: load_config([name]) for name in SHIPPED}
     assert set(configs) == {
-        *("demo", "custom", "nw_ucla", "nw_ucla_small"),
+        *("demo", "custom", "nw_ucla", "nw_ucla_small", "nw_ucla_shift_gcn"),
         *("ntu60_xsub", "ntu60_xview", "ntu120_xsub", "ntu120_xset"),
     }
     assert configs["nw_ucla"].train == TrainSettings()
     xset = configs["ntu120_xset"]
     assert (xset.out, xset.data.split, xset.model.gate) == ("runs/ntu120_xset", "xset", True)
     assert load_config([]) == configs["demo"]
+
+
+def test_the_recipe_applies_to_any_config_and_overrides_still_count():
+    small, config = (
+        load_config(["nw_ucla_small"]),
+        load_config(["ntu60_xsub", "train.lr=1", "recipe=tuned"]),
+    )
+    assert (config.train.optimizer, config.train.lr, config.train.epochs) == ("adamw", 1, 90)
+    assert config.preprocess.scaling == small.preprocess.scaling and config.model.gate
+    with pytest.raises(SimbaError, match="Did you mean tuned"):
+        load_config(["recipe=tune"])
 
 
 def test_overrides_keep_their_text():

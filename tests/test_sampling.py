@@ -77,6 +77,16 @@ def test_rotation_keeps_lengths(rotation):
     np.testing.assert_allclose(*(np.linalg.norm(x, axis=-1) for x in (turned, still)), atol=1e-5)
 
 
+def test_mirroring_swaps_the_sides_of_half_of_the_samples():
+    clip, spans = random_clip(1), np.array([[0, 1]] * 200)
+    generators = [np.random.default_rng(seed) for seed in range(200)]
+    plan = plan_batch(clip, spans, RAW, LAYOUT, Augmentation("none", generators, mirror=True))
+    batch, plain = apply_plan(clip, plan), sampled(clip, RAW)
+    sides = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]
+    mirrored = [np.allclose(x, plain[:, :, sides] * [-1, 1, 1]) for x in batch]
+    assert 70 < sum(mirrored) < 130 and np.allclose(batch[np.logical_not(mirrored)], plain)
+
+
 def test_an_absent_person_stays_zero_or_is_copied():
     clip = random_clip(9, 2)
     clip[:, 1] = 0

@@ -1,6 +1,9 @@
 """A clip, and what a model needs to know about the clips it is given."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Literal
 
 import numpy as np
@@ -48,6 +51,13 @@ class Signature(Record):
     def __str__(self) -> str:
         persons = f"{self.persons} person(s)"
         return f"{self.layout} in {self.coordinates}D with {persons}, {self.normalisation}"
+
+
+def name_matcher(globs: Sequence[str]) -> Callable[[str], bool]:
+    """A glob matches a clip's whole name, or its end after any slash."""
+    bare = [re.sub(r"\.(csv|tsv|txt|npy|json|skeleton)$", "", glob, flags=re.I) for glob in globs]
+    patterns = [pattern for glob in bare for pattern in (glob, f"*/{glob}")]
+    return lambda name: any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def presence(keypoints: np.ndarray) -> np.ndarray:

@@ -38,15 +38,17 @@ class Augmentation(NamedTuple):
     rotation: Rotation
     generators: Sequence[np.random.Generator | None]
     """One for each clip, so that a clip's draws do not depend on its batch."""
+    mirror: bool = False
 
 
 class Plan(NamedTuple):
     """Each array's first axis is the clip."""
 
-    before: Any  # (frames, 1): rows of the frame table.
+    before: Any  # (frames, 1, 1): rows of the frame table.
     after: Any
     blend: Any  # (frames, 1, 1, 1): the share of `after`.
-    persons: Any  # (1, persons): whose joints fill each place.
+    persons: Any  # (1, persons, 1): whose joints fill each place.
+    joints: Any  # (1, 1, joints): which joint fills each place.
     origin: Any  # (1, 1, 1, coordinates): subtracted first.
     matrix: Any  # (coordinates, coordinates)
     offset: Any  # (1, 1, 1, coordinates): added last.
@@ -97,15 +99,22 @@ def body_size(clip: np.ndarray) -> float:
     return math.sqrt(poses.var(-1).sum(-1).mean())
 
 
+def motion(clip: np.ndarray) -> float:
+    """How far the joints of the liveliest person stray from their mean places, in body sizes."""
+    present = presence(clip)
+    tracks = (clip[seen, person] for person, seen in enumerate(present.T) if seen.any())
+    return max(math.sqrt(track.var(0).sum(-1).mean()) for track in tracks) / (body_size(clip) or 1)
+
+
 def _placement(
-    clip: np.ndarray, present: np.ndarray, matrix: np.ndarray, how: Preprocessing, layout: Layout
+    clip: np.ndarray, present: np.ndarray, matrix: np.ndarray, how: Preprocessing, joint: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The origin, matrix and offset that centre, rotate and scale a clip."""
+    """The origin, matrix and offset that centre a clip on `joint`, then rotate and scale it."""
     offset = np.zeros(len(matrix))
     if not present.any():
         return offset, matrix, offset
     lead = present.any(0).argmax()
-    origin = clip[present[:, lead].argmax(), lead, layout.origin_joint]
+    origin = clip[present[:, lead].argmax(), lead, joint]
     if how.scaling == "axes":
         points = matrix.T @ (clip[present].reshape(-1, len(matrix)) - origin).T
         low, high = points.min(1), points.max(1)
@@ -125,7 +134,7 @@ def plan_batch(
     augmentation: Augmentation | None = None,
 ) -> Plan:
     """`table` holds clips end to end, and `spans` the (start, stop) rows of those to use."""
-    rotation, generators = augmentation or ("none", [None] * len(spans))
+    rotation, generators, mirror = augmentation or Augmentation("none", [None] * len(spans))
     rows = []
     for (start, stop), random in zip(spans, generators, strict=True):
         clip = table[start:stop]
@@ -135,13 +144,20 @@ def plan_batch(
         if how.absent_person == "copy":
             persons[~present.any(0)] = 0
         turn = _rotation(rotation, clip.shape[3], layout, random)
-        rows.append((positions, persons, *_placement(clip, present, turn, how, layout)))
-    positions, persons, origin, matrix, offset = map(np.array, zip(*rows, strict=True))
+        joints = np.arange(clip.shape[2])
+        if random and mirror and random.random() < 0.5:
+            for left, right in layout.mirror:
+                joints[left], joints[right] = right, left
+            turn[int(layout.up[-1] == "x")] *= -1
+        placement = _placement(clip, present, turn, how, joints[layout.origin_joint])
+        rows.append((positions, persons, joints, *placement))
+    positions, persons, joints, origin, matrix, offset = map(np.array, zip(*rows, strict=True))
     return Plan(
-        before=np.floor(positions).astype(np.int64)[..., None],
-        after=np.ceil(positions).astype(np.int64)[..., None],
+        before=np.floor(positions).astype(np.int64)[..., None, None],
+        after=np.ceil(positions).astype(np.int64)[..., None, None],
         blend=(positions % 1).astype(np.float32)[..., None, None, None],
-        persons=persons[:, None],
+        persons=persons[:, None, :, None],
+        joints=joints[:, None, None],
         origin=origin.astype(np.float32)[:, None, None, None],
         matrix=matrix.astype(np.float32),
         offset=offset.astype(np.float32)[:, None, None, None],
@@ -152,7 +168,7 @@ def apply_plan(table: Any, plan: Plan) -> Any:
     """Gives (clips, frames, persons, joints, coordinates). Absent persons stay zero."""
 
     def placed(rows: Any) -> Any:
-        x = table[rows, plan.persons]
+        x = table[rows, plan.persons, plan.joints]
         present = (x != 0).reshape(*x.shape[:3], 1, 1, -1).any(-1)
         turned = (x - plan.origin).reshape(len(x), -1, x.shape[-1]) @ plan.matrix
         return (turned.reshape(x.shape) + plan.offset) * present

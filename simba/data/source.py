@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simba.data.clips import MAX_FRAMES, Clip, Signature
+from simba.data.clips import MAX_FRAMES, Clip, Signature, name_matcher
 from simba.data.layouts import Layout
 from simba.errors import SimbaError
 from simba.progress import progress
@@ -66,6 +66,13 @@ class Source:
             raise nothing_usable(self.name, self.skipped)
         if self.skipped:
             log.warning("Skipped %d file(s):\n%s", len(self.skipped), listed(self.skipped))
+
+    def first(self, glob: str) -> Clip:
+        matches, example = name_matcher([glob]), ""
+        for clip in self.clips():
+            if matches(example := clip.name):
+                return clip
+        raise SimbaError(f"{glob} matches no clip of {self.name}. One is named {example}.")
 
 
 def listed(reasons: Sequence[str], most: int = LISTED_SKIPS) -> str:

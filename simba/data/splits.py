@@ -5,12 +5,12 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
+from simba.data.clips import name_matcher
 from simba.data.dataset import UNLABELLED, Catalogue
 from simba.errors import SimbaError
 from simba.schema import Record, TypedList
@@ -30,12 +30,9 @@ class Selection(Record):
 
 
 def with_test_globs(catalogue: Catalogue, globs: Sequence[str]) -> Catalogue:
-    """A glob matches a clip's whole name, or its end after any slash."""
     if not globs:
         return catalogue
-    bare = [re.sub(r"\.(csv|tsv|txt|npy|json|skeleton)$", "", glob, flags=re.I) for glob in globs]
-    patterns = [pattern for glob in bare for pattern in (glob, f"*/{glob}")]
-    tested = np.array([any(fnmatchcase(name, p) for p in patterns) for name in catalogue.names])
+    tested = np.array(list(map(name_matcher(globs), catalogue.names)))
     if tested.all() or not tested.any():
         raise SimbaError(
             f"The test glob {', '.join(globs)} matches {'every' if tested.any() else 'no'} clip. "

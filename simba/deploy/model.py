@@ -9,12 +9,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from simba.card import pick_streams, read_cards
+from simba.card import Card, fused_card, pick_streams, read_cards
 from simba.data.clips import Clip, with_persons
 from simba.data.readings import array_grids, keypoints_for
 from simba.data.sampling import apply_plan, body_size, plan_batch
 from simba.data.source import Options, check_keypoints
 from simba.deploy.runtime import Runtime, run_ahead
+from simba.deploy.timeline import THRESHOLD, Timeline
 from simba.errors import SimbaError, suggestion
 from simba.models.architecture import Stream
 from simba.progress import progress
@@ -43,17 +44,22 @@ class Model:
 
     def predict(self, clips: Iterable[Any]) -> np.ndarray:
         """Maps (T, V, C) or (T, M, V, C) arrays of any length to (N, classes) probabilities."""
-        return fuse(self.stream_scores(self._cleaned(n, clip) for n, clip in enumerate(clips)))
+        return fuse(self.stream_scores(self.clean(c, f"Clip {n}") for n, c in enumerate(clips)))
 
-    def _cleaned(self, number: int, clip: Any) -> np.ndarray:
+    def timeline(self, threshold: float = THRESHOLD) -> Timeline:
+        """Labels a recording that is fed to it frame by frame."""
+        return Timeline(self, threshold)
+
+    def clean(self, clip: Any, name: str, may_be_empty: bool = False) -> np.ndarray:
         try:
             array = np.asarray(clip.keypoints if isinstance(clip, Clip) else clip)
             if array.ndim == 2:
                 raise SimbaError(f"has shape {array.shape}; to score one clip, put it in a list")
             keypoints = keypoints_for(array_grids(array), Options(), self.card.signature)
-            check_keypoints(keypoints)
+            if keypoints.any() or not may_be_empty:
+                check_keypoints(keypoints)
         except (SimbaError, ValueError) as error:
-            raise SimbaError(f"Clip {number} {error}.") from None
+            raise SimbaError(f"{name} {error}.") from None
         return keypoints
 
     def stream_scores(self, clips: Iterable[np.ndarray], count: int | None = None) -> np.ndarray:
@@ -105,6 +111,17 @@ def _exported_runtime(path: Path, precision: str, device: str | None) -> Runtime
     if precision not in ("auto", runtime.precision):
         raise SimbaError(f"{path} is in {runtime.precision}. For {precision}, export it again.")
     return runtime
+
+
+def card_of(path: Path) -> Card:
+    """Of any kind of model, without the hardware that it needs."""
+    if path.is_file() and path.suffix.lower() == ".engine":
+        from simba.deploy.tensorrt.runtime import read_engine_card
+
+        return read_engine_card(path).card
+    if path.is_file() and path.suffix.lower() == ".onnx":
+        return load(path).card
+    return fused_card(read_cards(path).values())
 
 
 def load(

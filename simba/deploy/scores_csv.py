@@ -12,8 +12,10 @@ import numpy as np
 
 from simba.data.source import Source
 from simba.deploy.model import Model, fuse
+from simba.deploy.timeline import Segment, Timeline
 from simba.errors import SimbaError
 from simba.files import atomic_path
+from simba.progress import progress
 
 
 def as_text(name: str) -> str:
@@ -51,3 +53,17 @@ def write_scores(model: Model, source: Source, file: TextIO) -> None:
         for row in fuse(scores):
             values = [f"{value:.6g}" for value in (row.max(), *row.tolist())]
             writer.writerow([as_text(names.popleft()), classes[row.argmax()], *values])
+
+
+def write_segments(model: Model, source: Source, file: TextIO, threshold: float) -> None:
+    writer, timeline = (
+        csv.writer(file, lineterminator="\n"),
+        Timeline(model, threshold, cleaned=True),
+    )
+    for number, clip in enumerate(source.clips(show_progress=False)):
+        with progress(clip.name, None, iterable=clip.keypoints, unit="frame") as frames:
+            segments = timeline.extend(frames) + timeline.finish()
+        if number == 0:
+            writer.writerow(["clip", *Segment._fields])
+        for start, end, name, confidence in segments:
+            writer.writerow([as_text(clip.name), start, end, as_text(name), f"{confidence:.6g}"])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from simba.card import Card
+from simba.card import Card, fused_card
 from simba.deploy.runtime import Pending, clips_that_fit
 from simba.errors import SimbaError
 from simba.models.blocks import Pointwise, SpatialShift
@@ -45,8 +45,7 @@ def _freeze(network: torch.nn.Module, dtype: torch.dtype) -> None:
 
 class TorchRuntime:
     def __init__(self, cards: dict[Path, Card], precision: str, device: str | None) -> None:
-        first = next(iter(cards.values()))
-        self.card = first.for_streams(*(card.streams[0] for card in cards.values()))
+        self.card = fused_card(cards.values())
         self.device = _device(device)
         self.dtype = hardware.resolve_precision(precision, self.device)
         self.networks = [load_network(path, card) for path, card in cards.items()]
@@ -57,7 +56,7 @@ class TorchRuntime:
         self._graphs: dict[int, CudaGraph] = {}
         self.depth = 2 if self.device.type == "cuda" else 1
         values = GPU_VALUES if self.device.type == "cuda" else CPU_VALUES
-        self.batch_size = clips_that_fit(first, values)
+        self.batch_size = clips_that_fit(self.card, values)
 
     def _logits(self, clips: torch.Tensor) -> torch.Tensor:
         return torch.stack([network(clips) for network in self.networks], dim=1)

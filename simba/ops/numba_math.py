@@ -27,7 +27,7 @@ Decorator = Callable[[Callable[..., Any]], Any]
 _INLINED: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
 allocating: Decorator = numba.njit(**_INLINED, **_OPTIONS)
 # Counting the references to each row's view would cost more than a short row's arithmetic.
-helper: Decorator = numba.njit(_nrt=False, **_INLINED, **_OPTIONS)
+helper: Decorator = numba.njit(**_INLINED | _OPTIONS | {"_nrt": False})
 kernel: Decorator = numba.njit(parallel=True, nogil=True, cache=True, **_OPTIONS)
 intrinsic: Decorator = numba.extending.intrinsic
 

@@ -35,7 +35,8 @@ class _CpuProduct(KernelFunction):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        return *cpu_product_gradients(*ctx.saved_tensors, grad), None
+        left, right = ctx.saved_tensors
+        return *cpu_product_gradients(left, right, grad), None
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

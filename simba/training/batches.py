@@ -51,7 +51,7 @@ class Batches:
         chosen = samples % len(self.clips)
         plan = plan_batch(
             self.dataset.table, self.dataset.spans[self.clips[chosen]], card.preprocess,
-            card.signature.layout, Augmentation(card.train.rotation, generators),
+            card.signature.layout, Augmentation(card.train.rotation, generators, card.train.mirror),
         )  # fmt: skip
         return plan, self.labels[chosen]
 

@@ -14,7 +14,7 @@ from simba.models.architecture import STREAMS, Stream
 from simba.settings import Config
 from simba.training.checkpoint import CHECKPOINT_FILE
 
-CONFIG_FILE, RESULTS_FILE = "config.yaml", "results.json"
+CONFIG_FILE, RESULTS_FILE, REPORT_FILE = "config.yaml", "results.json", "report.html"
 _CONFIG_TITLE = "# The settings of this Simba run.\n"
 
 
@@ -40,7 +40,7 @@ def _check_is_ours(out: Path) -> None:
     config = out / CONFIG_FILE
     if config.exists() and config.read_bytes().startswith(_CONFIG_TITLE.encode()):
         return
-    for path in (config, out / RESULTS_FILE):
+    for path in (config, out / RESULTS_FILE, out / REPORT_FILE):
         if path.exists() and not finished_streams(out):
             raise SimbaError(f"Training would overwrite {path}. Choose another folder with out=...")
 

@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from typing import Any
 
 from simba.errors import SimbaError, require
 from simba.settings import Config
@@ -22,7 +23,7 @@ _UNSUPPORTED = {
 }
 
 
-def engine_factory(config: Config, ranks: Ranks) -> partial[Engine]:
+def engine_factory(config: Config, ranks: Ranks) -> partial[Any]:
     env, train = os.environ, config.train
     for variable, supported in _UNSUPPORTED.items():
         if env.get(variable, supported[0]).lower() not in supported:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from simba.card import METRICS_FILE
 from simba.files import write_atomically
 from simba.progress import progress as progress_bar
 from simba.training.checkpoint import Progress
@@ -10,7 +11,7 @@ from simba.training.checkpoint import Progress
 
 class Reporter:
     def __init__(self, folder: Path, steps: int, progress: Progress, tensorboard: bool) -> None:
-        self.path, self.board = folder / "metrics.jsonl", None
+        self.path, self.board = folder / METRICS_FILE, None
         self._write(progress)  # Drops the lines that a killed run wrote after its checkpoint.
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter

@@ -10,16 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from simba.card import Card, pack_fingerprints
+from simba.card import Card
 from simba.data.dataset import Dataset
-from simba.data.poses import Poses
 from simba.data.readers.ntu import count_notes
-from simba.data.sampling import apply_plan, body_size, plan_batch
 from simba.data.sources import open_dataset, read_options
 from simba.data.splits import Split, protocols
 from simba.deploy.evaluation import accuracies
 from simba.deploy.model import load
-from simba.errors import SimbaError
 from simba.files import write_atomically
 from simba.models.architecture import STREAMS, Stream
 from simba.models.weights import build_network
@@ -27,16 +24,16 @@ from simba.ops.hardware import keep_freed_memory
 from simba.settings import Config
 from simba.training import folder
 from simba.training.batches import Batches
+from simba.training.describing import describe
 from simba.training.fine_tuning import Pretrained
 from simba.training.graph_engine import GraphEngine
 from simba.training.launchers import engine_factory
 from simba.training.loop import StreamTrainer
 from simba.training.ranks import Ranks
 from simba.training.turns import streams_at_once, train_together
+from simba.viewing.report import write_report
 
 log = logging.getLogger(__name__)
-
-CLIPS_MEASURED = 100
 
 
 def read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, Split]:
@@ -56,51 +53,6 @@ def read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, S
     for note in count_notes(dataset.catalogue):
         log.warning("%s", note)
     return dataset, split
-
-
-def _classes(dataset: Dataset, split: Split) -> tuple[str, ...]:
-    trained, tested = (
-        np.unique(dataset.catalogue.labels[part]) for part in (split.train, split.test)
-    )
-    if len(trained) < 2:
-        raise SimbaError(
-            f"{dataset.name} has training clips of {len(trained)} class(es); 2 are the least."
-        )
-    if not len(tested):
-        raise SimbaError(f"{dataset.name} has too few clips to hold any out for testing.")
-    if untrained := [dataset.classes[label] for label in np.setdiff1d(tested, trained)]:
-        log.warning(
-            "These classes have test clips but no training clips: %s.", ", ".join(untrained)
-        )
-    return tuple(dataset.classes[label] for label in np.union1d(trained, tested))
-
-
-def describe(config: Config, dataset: Dataset, split: Split, pretrained: Pretrained | None) -> Card:
-    catalogue = dataset.catalogue
-    seen = [
-        catalogue.fingerprints[split.train],
-        *([pretrained.fingerprints()] if pretrained else []),
-    ]
-    classes = _classes(dataset, split)
-    measured = split.train[:: max(1, len(split.train) // CLIPS_MEASURED)]
-    plan = plan_batch(
-        dataset.table, dataset.spans[measured], config.preprocess, catalogue.signature.layout
-    )
-    return Card(
-        streams=config.streams,
-        classes=classes,
-        signature=catalogue.signature,
-        preprocess=config.preprocess,
-        model=config.model,
-        body_size=float(np.median([body_size(dataset[n].keypoints) for n in measured])),
-        poses=Poses.of(apply_plan(dataset.table, plan)),
-        train=config.train,
-        seed=config.seed,
-        selection=config.data.selection(),
-        data=split.digest(catalogue),
-        init=pretrained.digest() if pretrained else None,
-        trained_on=pack_fingerprints(np.concatenate(seen)),
-    )
 
 
 def _fresh_network(card: Card, pretrained: Pretrained | None) -> torch.nn.Module:
@@ -123,10 +75,15 @@ def _score(
     model = load(out, streams=ranks.on_main(fusable), device=str(ranks.device))
     mine = np.array_split(test, ranks.count)[ranks.index]
     scores = model.stream_scores((dataset[n].keypoints for n in mine), len(mine))
-    results = accuracies(model.card, dataset, test, np.concatenate(ranks.gather(scores)))
-    ranks.on_main(
-        lambda: write_atomically(out / folder.RESULTS_FILE, json.dumps(results, indent=2))
-    )
+    scores = np.concatenate(ranks.gather(scores))
+    results = accuracies(model.card, dataset, test, scores)
+
+    def write() -> None:
+        write_report(out / folder.REPORT_FILE, out, model.card, dataset, test, scores)
+        write_atomically(out / folder.RESULTS_FILE, json.dumps(results, indent=2))
+        log.info("The report is %s.", out / folder.REPORT_FILE)
+
+    ranks.on_main(write)
     return results
 
 

@@ -40,6 +40,12 @@ def card_path(engine: Path) -> Path:
     return engine.with_name(f"{engine.name}.json")
 
 
+def read_engine_card(engine: Path) -> EngineCard:
+    if not (path := card_path(engine)).is_file():
+        raise SimbaError(f"{path} is missing. Keep it beside the engine.")
+    return EngineCard.from_json(path.read_bytes(), path)
+
+
 def import_library(library: Library) -> Any:
     return require(library, extra=library.replace("_", "-"))
 
@@ -95,12 +101,7 @@ class TensorRtRuntime:
 
     @classmethod
     def open(cls, path: Path, gpu_index: int = 0) -> "TensorRtRuntime":
-        if not card_path(path).is_file():
-            raise SimbaError(f"{card_path(path)} is missing. Keep it beside the engine.")
-        about, engine = (
-            EngineCard.from_json(card_path(path).read_bytes(), card_path(path)),
-            path.read_bytes(),
-        )
+        about, engine = read_engine_card(path), path.read_bytes()
         if hashlib.sha256(engine).hexdigest() != about.sha256:
             raise SimbaError(f"{path} is damaged, or is not the engine that its .json describes.")
         return cls(engine, about, path, gpu_index)

@@ -117,9 +117,9 @@ def backward_kernel(
     u_ptr: tl.tensor, delta_ptr: tl.tensor, gate_ptr: tl.tensor, b_ptr: tl.tensor, c_ptr: tl.tensor,
     a_ptr: tl.tensor, d_ptr: tl.tensor, bias_ptr: tl.tensor, dy_ptr: tl.tensor,
     frames: tl.tensor, batch: tl.tensor, channels: tl.tensor,
-    du_ptr: tl.tensor, ddelta_ptr: tl.tensor, dgate_ptr: tl.tensor, db_ptr: tl.tensor, dc_ptr: tl.tensor,
-    da_ptr: tl.tensor, dd_ptr: tl.tensor, dbias_ptr: tl.tensor, history_ptr: tl.tensor,
-    STATES: tl.constexpr, BLOCK: tl.constexpr,
+    du_ptr: tl.tensor, ddelta_ptr: tl.tensor, dgate_ptr: tl.tensor, db_ptr: tl.tensor,
+    dc_ptr: tl.tensor, da_ptr: tl.tensor, dd_ptr: tl.tensor, dbias_ptr: tl.tensor,
+    history_ptr: tl.tensor, STATES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     sequence, block = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     e, s = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, STATES)

@@ -89,7 +89,7 @@ def _contiguous(x: Tensor | None) -> Tensor | None:
 
 
 class _Affine(torch.autograd.Function):
-    """With a learnt scale or bias. It gives its input too, to add that one's gradient in passing."""
+    """With a learnt scale or bias. It gives its input too, to add its gradient in passing."""
 
     @staticmethod
     def forward(
@@ -137,7 +137,8 @@ class _Normalised(torch.autograd.Function):
             daffines += (torch.empty_like(norm.weight), torch.empty_like(norm.bias))
             launch(
                 kernels.tabulate_feedback, (channels,), sums[0], sums[1 + number], own,
-                *daffines[-2:], joints, ctx.populations[number], ctx.ranks, **_by_joint(norm, joints),
+                *daffines[-2:], joints, ctx.populations[number], ctx.ranks,
+                **_by_joint(norm, joints),
             )  # fmt: skip
         dmain, dside = torch.empty_like(main), None if side is None else torch.empty_like(side)
         _combine_backward(ctx.form, *saved, dy, None, None, dmain, dside)

@@ -1,0 +1,1 @@
+"""What people look at: animations, the report, and a model's description."""

@@ -1,0 +1,60 @@
+"""Draws a clip as an animated GIF: upright, from the front and, in 3D, from the side."""
+
+from io import BytesIO
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from simba.data.clips import presence
+from simba.data.layouts import Layout
+
+MARK = b"Drawn by Simba"
+MILLISECONDS_PER_FRAME = 40
+_PAPER, _INK, _LEFT, _RIGHT, _FAINT = range(5)
+_PALETTE = [255, 255, 255, 50, 56, 66, 0, 114, 178, 213, 94, 0, 150, 156, 165]
+_MARGIN = 0.1
+
+
+def views(keypoints: np.ndarray, layout: Layout) -> list[np.ndarray]:
+    """Each view's points in [0, 1], to the right and down, on one scale."""
+    up = "xyz".index(layout.up[-1])
+    if up >= keypoints.shape[-1]:
+        up = 1  # Without depth, a z-up layout can only be drawn along y.
+    seen = keypoints[presence(keypoints)].reshape(-1, keypoints.shape[-1])
+    low, high = seen.min(0), seen.max(0)
+    points = (keypoints - (low + high) / 2) / ((high - low).max() or 1) * (1 - 2 * _MARGIN)
+    down = points[..., up] * (1 if layout.up.startswith("-") else -1)
+    across = [axis for axis in range(keypoints.shape[-1]) if axis != up]
+    return [np.stack([points[..., axis], down], -1) + 0.5 for axis in across]
+
+
+def animate(
+    keypoints: np.ndarray,
+    layout: Layout,
+    caption: str = "",
+    size: int = 360,
+    most_frames: int = 300,
+) -> bytes:
+    """The left side is blue and the right orange. A longer clip is thinned to `most_frames`."""
+    colours = [_INK] * len(layout.joints)
+    for left, right in layout.mirror:
+        colours[left], colours[right] = _LEFT, _RIGHT
+    panels, present = views(keypoints, layout), presence(keypoints)
+    font, width, images = ImageFont.load_default(max(10, size // 24)), max(2, size // 120), []
+    for frame in range(0, len(keypoints), -(-len(keypoints) // most_frames)):
+        image = Image.new("P", (size * len(panels), size), _PAPER)
+        image.putpalette(_PALETTE)
+        draw = ImageDraw.Draw(image)
+        for number, panel in enumerate(panels):
+            for person in ((panel[frame, present[frame]] + [number, 0]) * size).tolist():
+                for point, parent, colour in zip(person, layout.parents, colours, strict=True):
+                    draw.line([*point, *person[parent]], colour, width)
+                    draw.circle(point, width, colour)
+        draw.text((6, 4), caption, _INK, font)
+        draw.text((6, size - 4), str(frame), _FAINT, font, anchor="ld")
+        images.append(image)
+    images[0].save(
+        gif := BytesIO(), "GIF", save_all=True, append_images=images[1:],
+        duration=MILLISECONDS_PER_FRAME, loop=0, comment=MARK,
+    )  # fmt: skip
+    return gif.getvalue()

@@ -1,0 +1,78 @@
+"""Runs the docs' `sh` and `python` blocks. Those marked `text` need other data or hardware."""
+
+import csv
+import re
+import shlex
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import yaml
+
+from simba.config import load_config
+from simba.data.layouts import find_layout
+from simba.data.synthetic import animate
+from simba.settings import Config
+from tests.support import ROOT, TINY, cli, require, run
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+SHORTER = [*TINY, "train.epochs=2", "streams=joint,bone"]
+
+
+def blocks(page, *kinds):
+    found = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    return [(kind, text) for kind, text in found if kind in kinds]
+
+
+def follow(page, folder):
+    for kind, text in blocks(page, "sh", "python"):
+        if kind == "python":
+            exec(text, {})
+        for program, *arguments in map(shlex.split, text.splitlines() if kind == "sh" else ()):
+            if program == "simba":
+                cli(*arguments, *(SHORTER if arguments[0] == "train" else ()))
+            else:
+                run(sys.executable, ROOT / arguments[0], *arguments[1:], cwd=folder)
+
+
+def test_from_a_folder_of_csvs_to_an_engine(tmp_path, monkeypatch, write_class_folders):
+    monkeypatch.chdir(tmp_path)
+    write_class_folders(tmp_path / "clips", ["wave", "bow"])
+    recording = np.concatenate([animate("bow", np.random.default_rng(0))] * 3)
+    np.savetxt("recording.csv", recording.reshape(len(recording), -1), delimiter=",")
+    follow("your-data.md", tmp_path)
+    rows = csv.DictReader((tmp_path / "scores.csv").read_text().splitlines())
+    assert [row["prediction"] for row in rows] == ["bow"] * 10
+    follow("training.md", tmp_path)
+    require(find_spec("tensorrt_rtx"), "TensorRT-RTX is not installed")
+    follow("deployment.md", tmp_path)
+    assert ",bow," in (tmp_path / "actions.csv").read_text()
+    assert (tmp_path / "model.engine.json").exists()
+
+
+def test_the_yaml_examples(tmp_path):
+    for page in ("data.md", "training.md"):
+        (tmp_path / f"{page}.yaml").write_text(blocks(page, "yaml")[0][1])
+    assert find_layout(tmp_path / "data.md.yaml").mirror == ((2, 3),)
+    assert load_config([str(tmp_path / "training.md.yaml")]).train.epochs == 30
+
+
+def test_every_setting_is_listed_with_its_default():
+    text = (ROOT / "docs/settings.md").read_text()
+    listed = dict(re.findall(r"^\| `([a-z_.]+)` \|([^|]*)\|", text, re.MULTILINE))
+    assert set(listed) == set(Config.keys_in_full())
+    for key in set(listed) - {"out", "streams"}:
+        value = Config()
+        for part in key.split("."):
+            value = getattr(value, part)
+        value = next(iter(value), None) if isinstance(value, tuple) else value
+        assert yaml.safe_load(listed[key].strip(" `")) == value, key
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], anchor
