@@ -77,7 +77,7 @@ class _Writer:
         g, span, groups, inside, first = self.g, self.joints * x.frames, [], [], 0
         frames = g("Reshape", x.name, [x.channels * span, -1])
         for size, offset in frame_groups(x.channels):
-            groups.append(g("Slice", frames, [first + offset], [first + offset + size * span]))
+            groups.append(g("Slice", frames, [first + offset], [first + offset + size * span], [0]))
             inside += [[0 <= frame + offset < x.frames for frame in range(x.frames)]] * size
             first += size * span
         shifted = g("Reshape", g("Concat", *groups, axis=0), [x.channels, self.joints, -1])
