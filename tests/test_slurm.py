@@ -158,9 +158,11 @@ def test_a_killed_rank_fails_the_job_and_the_other_launcher_resumes_it(
     )
     next(process for process in ours if process.environ().get("RANK") == "1").kill()
     wait_for(lambda: cluster.field(job, "JobState") == "FAILED", seconds=60)
-    log = cluster.finish(cluster.submit(*ACROSS_NODES, "cluster.launcher=deepspeed", out=tmp_path))
+    # Stage 0 rounds as DDP does. Over a whole run, fp32 would magnify any other's last bits.
+    deepspeed = "cluster.launcher=deepspeed", "cluster.zero_stage=0"
+    log = cluster.finish(cluster.submit(*ACROSS_NODES, *deepspeed, out=tmp_path))
     assert "Resuming joint" in log
-    assert_same_weights(weights(tmp_path), undisturbed, 1e-6)
+    assert_same_weights(weights(tmp_path), undisturbed)
 
 
 @pytest.mark.parametrize(("script", "config"), [("ntu60", "ntu60_xview"), ("nw_ucla", "nw_ucla")])

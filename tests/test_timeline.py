@@ -15,16 +15,14 @@ PAUSE = 120
 
 @pytest.fixture(scope="module")
 def recording():
-    """Actions with pauses between them, and each one's first and last frame."""
+    """Actions, each between pauses, with nobody in view after it; and each one's first and last frame."""
     random, parts, spans = np.random.default_rng(3), [], []
     for action in ACTIONS:
         clip = animate(action, random)
-        clip -= clip[0, 0, 1] - (parts[-1][-1, 0, 1] if parts else [0, 0, 3])
         parts += [clip[:1].repeat(PAUSE // 2, 0), clip, clip[-1:].repeat(PAUSE // 2, 0)]
         stop = sum(map(len, parts)) - PAUSE // 2
         spans.append((stop - len(clip), stop - 1))
         parts.append(np.full((PAUSE, *clip.shape[1:]), np.nan, np.float32))
-        parts.append(clip[-1:])
     return np.concatenate(parts)[:, 0], spans
 
 

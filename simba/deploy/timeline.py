@@ -1,7 +1,7 @@
 """Labels a recording that was not trimmed into clips, as it arrives.
 
-Windows of a few lengths slide over it. A frame's score for a class is the mean of the windows
-that cover it, weighted towards the length that the class had in training.
+Windows of a few lengths slide over it. For each length, a frame takes the best score of the windows
+that cover it. Those are averaged, weighted towards the length that the class had in training.
 """
 
 import math
@@ -50,9 +50,8 @@ class Timeline:
         self._start()
 
     def _start(self) -> None:
-        self._frames: list[np.ndarray] = []  # From frame `_settled` on, like the next two.
-        self._sums = np.zeros((0, *self._weights.shape))
-        self._counts = np.zeros((0, len(self._lengths), 1))
+        self._frames: list[np.ndarray] = []  # From frame `_settled` on, like the scores.
+        self._scores = np.zeros((0, *self._weights.shape))
         self._settled = self._scored = 0
         self._label, self._since, self._total = -1, 0, 0.0
 
@@ -108,24 +107,21 @@ class Timeline:
         return None if still else window
 
     def _advance(self, final: bool) -> list[Segment]:
-        end, new = self._settled + len(self._frames), len(self._frames) - len(self._sums)
-        self._sums, self._counts = (
-            np.pad(array, ((0, new), (0, 0), (0, 0))) for array in (self._sums, self._counts)
-        )
+        end, new = self._settled + len(self._frames), len(self._frames) - len(self._scores)
+        self._scores = np.pad(self._scores, ((0, new), (0, 0), (0, 0)))
         frames, scored = np.array(self._frames), []
         for which, start, stop in self._windows(end, final):
-            self._counts[start:stop, which] += 1
             if (window := self._moving(frames[start:stop], start)) is not None:
                 scored.append((which, start, stop, window))
         scores = self._model.stream_scores(window for *_, window in scored).mean(1)
         for (which, start, stop, _), probabilities in zip(scored, scores, strict=True):
-            self._sums[start:stop, which] += probabilities
+            covered = self._scores[start:stop, which]
+            np.maximum(covered, probabilities, out=covered)
         self._scored = end
         return self._settle(len(frames) if final else max(0, len(frames) - self.delay))
 
     def _settle(self, count: int) -> list[Segment]:
-        means = self._sums[:count] / np.maximum(self._counts[:count], 1)
-        scores, segments = (means * self._weights).sum(1), []
+        scores, segments = (self._scores[:count] * self._weights).sum(1), []
         best = scores.max(1, initial=0)
         labels = np.where(best >= self._threshold, scores.argmax(1), -1)
         for frame, (label, score) in enumerate(zip(labels, best, strict=True), self._settled):
@@ -134,8 +130,7 @@ class Timeline:
                 self._label, self._since, self._total = label, frame, 0.0
             self._total += score
         self._settled += count
-        self._frames, self._sums = self._frames[count:], self._sums[count:]
-        self._counts = self._counts[count:]
+        self._frames, self._scores = self._frames[count:], self._scores[count:]
         return segments
 
     def _close(self, stop: int) -> list[Segment]:
