@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 THRESHOLD = 0.5
 WINDOWS_OVER_A_FRAME = 3
-MOST_LENGTHS = 3
+MOST_LENGTHS = 2
 LENGTH_TOLERANCE = 0.5  # A standard deviation, in doublings.
 STILL = 0.5  # Of the motion in the calmest training clips.
 SHORTEST = 0.3  # Of the class's usual length.
