@@ -156,7 +156,8 @@ def ranks(setting: Setting) -> dict:
 
 def _against_the_cpu(setting: Setting, model, precision: str) -> float:
     clips = [clip.keypoints for clip in simba.read("builtin:synthetic")]
-    found = model.predict(clips)
+    for _ in range(5 if setting.real else 1):  # The later rounds replay a CUDA graph.
+        found = model.predict(clips)
     expected = simba.load(setting.trained(), precision="fp32", device="cpu").predict(clips)
     difference = float(np.abs(found - expected).max())
     if precision == "fp32":

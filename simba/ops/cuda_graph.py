@@ -1,5 +1,6 @@
 """Replays a function's kernels as one CUDA graph, which spares thousands of launches."""
 
+import threading
 from collections.abc import Callable
 
 import torch
@@ -15,7 +16,7 @@ class CudaGraph:
     """
 
     def __init__(self, function: Callable[..., Tensor], *inputs: Tensor) -> None:
-        self._inputs = [x.clone() for x in inputs]
+        self._inputs, self._in_use = [x.clone() for x in inputs], threading.Lock()
         # cuBLAS keeps a workspace for each stream, which graphs that run at once must not share.
         device = inputs[0].device
         self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
@@ -23,12 +24,13 @@ class CudaGraph:
         with torch.cuda.stream(stream):
             for _ in range(WARM_UP_CALLS):
                 function(*self._inputs)
-            with torch.cuda.graph(self._graph, stream=stream):
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
                 self._output = function(*self._inputs)
         torch.cuda.synchronize(device)
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        for fixed, given in zip(self._inputs, inputs, strict=True):
-            fixed.copy_(given)
-        self._graph.replay()
-        return self._output.clone()
+        with self._in_use:
+            for fixed, given in zip(self._inputs, inputs, strict=True):
+                fixed.copy_(given)
+            self._graph.replay()
+            return self._output.clone()

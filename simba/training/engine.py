@@ -49,7 +49,8 @@ class Engine:
         self._accelerator = Accelerator(
             cpu=self.ranks.device.type == "cpu", mixed_precision="no", kwargs_handlers=[ddp]
         )
-        return self._accelerator.prepare(objective)
+        # Under a launcher even a lone rank would get DDP, whose hooks a CUDA graph cannot hold.
+        return self._accelerator.prepare(objective) if self.ranks.count > 1 else objective
 
     def _backward(self, clips: Tensor, labels: Tensor, last: bool) -> tuple[Tensor, Tensor]:
         with nullcontext() if last else self._accelerator.no_sync(self.objective):
