@@ -2,6 +2,7 @@
 
 python -m benchmarks.own_data sbu
 python -m benchmarks.own_data utkinect
+python -m benchmarks.own_data hour
 """
 
 import csv
@@ -9,8 +10,9 @@ import json
 from pathlib import Path
 
 import click
+import numpy as np
 
-from benchmarks.commands import simba
+from benchmarks.commands import simba, timed
 from benchmarks.public_data import write_sbu, write_utkinect
 
 
@@ -66,6 +68,17 @@ def utkinect(out: Path, validate: bool) -> None:
         for action in actions[name]
     ]
     print(f"found {sum(hits)} of {len(hits)} actions, with {len(segments)} segments")
+
+
+@main.command()
+@click.option("--out", default="runs/utkinect", type=click.Path(path_type=Path))
+def hour(out: Path) -> None:
+    """Times the model of `utkinect` on its recordings, repeated to an hour at 30 a second."""
+    recordings = sorted((out / "recordings").iterdir())
+    frames = np.concatenate([np.loadtxt(path)[:, 1:] for path in recordings])
+    np.savetxt(out / "hour.csv", np.resize(frames, (30 * 3600, frames.shape[1])), "%.4f", ",")
+    seconds, memory = timed("predict", out / "model", out / "hour.csv", "--timeline")
+    print(f"{seconds:.1f} s, {memory:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,11 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that both workers end together."""
+    items.sort(key=lambda item: item.path.stem not in ("test_slurm", "test_distributed"))
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     torch.manual_seed(0)

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from functools import cache
 from importlib.util import find_spec
 
 import pytest
@@ -95,46 +96,63 @@ print(max(relative_error(*pair) for pair in zip(mine, expected, strict=True)) < 
     assert done.stdout.count("True") == 2
 
 
-def test_shift_gcn_takes_signs_after_the_ranks_agree(tmp_path):
-    arguments = ["model.kind=shift_gcn", "train.max_steps=2", "score=false"]
-    cli("train", *SHORT, *arguments, f"out={tmp_path / 'one'}")
-    launch("zero2", tmp_path / "two", *arguments)
-    found, expected = (weights(tmp_path / name) for name in ("two", "one"))
-    offsets = [name for name in expected if name.endswith("shift_out.offset")]
-    assert_same_weights([found[n] for n in offsets], [expected[n] for n in offsets], 1e-6)
+VARIANTS = {
+    "fp32": ["train.precision=fp32"],
+    "bf16": ["train.precision=bf16"],
+    "fp16": ["train.precision=fp16", "train.max_steps=10"],
+    "per-rank": ["train.sync_norms=false"],
+    "shift-gcn": ["model.kind=shift_gcn", "train.max_steps=2"],
+}
+LAUNCHES = {
+    "ddp": list(VARIANTS),
+    "zero0": ["fp32", "bf16", "fp16"],
+    "zero1": ["fp32", "bf16"],
+    "zero2": ["fp32", "bf16", "fp16", "shift-gcn"],
+}
 
 
 @pytest.fixture(scope="module")
-def ddp_weights(tmp_path_factory):
-    known = {}
+def trained_by(tmp_path_factory):
+    """Starting the ranks takes longer than training, so one launch trains several variants."""
 
-    def after(*arguments):
-        if arguments not in known:
-            out = tmp_path_factory.mktemp("ddp")
-            launch("ddp", out, *arguments, "score=false")
-            known[arguments] = weights(out)
-        return known[arguments]
+    @cache
+    def launched(name):
+        out = tmp_path_factory.mktemp(name)
+        runs = [[*SHORT, *VARIANTS[v], "score=false", f"out={out / v}"] for v in LAUNCHES[name]]
+        (out / "several.py").write_text(
+            "from simba.config import load_config\nfrom simba.training import ranks, run\n"
+            f"group = ranks.Ranks()\nfor given in {runs!r}: run.train(load_config(given), group)\n"
+            "group.close()"
+        )
+        run(*launcher(name)[:-1], out / "several.py", **ON_CPU)
+        return out
 
-    return after
+    return lambda name, variant: weights(launched(name) / variant)
 
 
-def test_per_rank_statistics_are_a_choice(ddp_weights):
-    shared, own = ddp_weights("train.precision=fp32"), ddp_weights("train.sync_norms=false")
+def test_per_rank_statistics_are_a_choice(trained_by):
+    shared, own = trained_by("ddp", "fp32"), trained_by("ddp", "per-rank")
     assert not torch.allclose(own["input_norm.running_mean"], shared["input_norm.running_mean"])
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("stage", [0, 1, 2])
-def test_zero_computes_what_ddp_does(tmp_path, ddp_weights, stage, precision):
-    launch(f"zero{stage}", tmp_path, f"train.precision={precision}", "score=false")
-    assert_same_weights(weights(tmp_path), ddp_weights(f"train.precision={precision}"), 1e-5)
+def test_zero_computes_what_ddp_does(trained_by, stage, precision):
+    assert_same_weights(trained_by(f"zero{stage}", precision), trained_by("ddp", precision), 1e-5)
 
 
 @pytest.mark.parametrize("stage", [0, 2])
-def test_fp16_loss_scaling_under_the_deepspeed_launcher(tmp_path, ddp_weights, stage):
-    arguments = ["train.precision=fp16", "train.max_steps=10"]
-    launch("deepspeed", tmp_path, *arguments, f"cluster.zero_stage={stage}", "score=false")
-    assert_same_weights(weights(tmp_path), ddp_weights(*arguments), 5e-3)  # fp16 rounds coarsely.
+def test_fp16_loss_scaling_under_deepspeed(trained_by, stage):
+    found, expected = (trained_by(name, "fp16") for name in (f"zero{stage}", "ddp"))
+    assert_same_weights(found, expected, 5e-3)  # fp16 rounds coarsely.
+
+
+@pytest.mark.parametrize("name", ["ddp", "zero2"])
+def test_shift_gcn_takes_signs_after_the_ranks_agree(tmp_path, trained_by, name):
+    cli("train", *SHORT, *VARIANTS["shift-gcn"], "score=false", f"out={tmp_path}")
+    found, expected = trained_by(name, "shift-gcn"), weights(tmp_path)
+    offsets = [key for key in expected if key.endswith("shift_out.offset")]
+    assert_same_weights([found[k] for k in offsets], [expected[k] for k in offsets], 1e-6)
 
 
 def test_a_checkpoint_moves_between_launchers_and_rank_counts(tmp_path):
