@@ -15,7 +15,7 @@ PAUSE = 120
 
 @pytest.fixture(scope="module")
 def recording():
-    """Actions, each between pauses, with nobody in view after it; and each one's first and last frame."""
+    """Actions between pauses and absences, and the first and last frame of each."""
     random, parts, spans = np.random.default_rng(3), [], []
     for action in ACTIONS:
         clip = animate(action, random)
