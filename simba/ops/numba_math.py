@@ -27,7 +27,8 @@ Decorator = Callable[[Callable[..., Any]], Any]
 _INLINED: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
 allocating: Decorator = numba.njit(**_INLINED, **_OPTIONS)
 # Counting the references to each row's view would cost more than a short row's arithmetic.
-helper: Decorator = numba.njit(**_INLINED | _OPTIONS | {"_nrt": False})
+_UNCOUNTED: dict[str, Any] = {"_nrt": False}
+helper: Decorator = numba.njit(**_UNCOUNTED, **_INLINED, **_OPTIONS)
 kernel: Decorator = numba.njit(parallel=True, nogil=True, cache=True, **_OPTIONS)
 intrinsic: Decorator = numba.extending.intrinsic
 
