@@ -4,6 +4,7 @@ import pytest
 import simba
 from simba import SimbaError
 from simba.data.layouts import LAYOUTS
+from simba.data.readers.table_text import parse_table
 from simba.data.synthetic import animate
 from tests.support import cli
 
@@ -122,3 +123,11 @@ def test_real_two_person_table_with_its_own_layout(unpacked, tmp_path):
     np.testing.assert_allclose(
         clip.keypoints, np.loadtxt(path, delimiter=",")[:, 1:].reshape(-1, 2, 15, 3), atol=1e-6
     )
+
+
+def test_a_long_table_is_read_in_blocks_to_the_same_result(monkeypatch):
+    monkeypatch.setattr("simba.data.readers.table_text.LINES_AT_ONCE", 2)
+    rows = [f"{n},5,6,7,{'note' if n == 4 else ''}" for n in range(5)]
+    assert parse_table("\n".join(rows).encode()).values.tolist() == [[n, 5, 6, 7] for n in range(5)]
+    with pytest.raises(simba.SimbaError, match="'note' at line 5"):
+        parse_table("\n".join([f"{rows[0]}8", *rows[1:]]).encode())

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from simba.deploy.model import Model
 
 THRESHOLD = 0.5
-WINDOWS_OVER_A_FRAME = 3
+WINDOWS_OVER_A_FRAME = 2
 MOST_LENGTHS = 2
 LENGTH_TOLERANCE = 0.5  # A standard deviation, in doublings.
 STILL = 0.5  # Of the motion in the calmest training clips.

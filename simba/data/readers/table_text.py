@@ -1,9 +1,10 @@
 """Finds the header and the numbers in a text table, however it was saved."""
 
 import csv
-import io
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ _MISSING = {"", "nan", "na", "n/a", "#n/a", "none", "null", "-", "?"}
 _NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 FEWEST_NUMBERS = 4  # Two joints in 2D; a line with fewer is a title or a footer.
 LINES_SAMPLED = 50
+LINES_AT_ONCE = 4096  # As cells, a line takes ten times its size.
 
 
 class Table(NamedTuple):
@@ -23,14 +25,11 @@ class Table(NamedTuple):
     """float64, with NaN for an empty cell. Columns of text are left out."""
 
 
-def _cells(lines: list[str], separator: str) -> list[list[str]]:
+def _cells(line: str, separator: str) -> list[str]:
     if separator == " ":
-        return [line.split() for line in lines]
+        return line.split()
     try:
-        return [
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            for line in lines
-        ]
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error as error:
         raise SimbaError(f"is not a table ({error})") from None
 
@@ -46,7 +45,7 @@ def _separator(lines: list[str]) -> str:
     )
 
     def share_of_numbers(separator: str) -> float:
-        cells = [c for c in _cells([longest], separator)[0] if c.strip().lower() not in _MISSING]
+        cells = [c for c in _cells(longest, separator) if c.strip().lower() not in _MISSING]
         numbers = _numbers_in(cells)
         return numbers / len(cells) if numbers >= FEWEST_NUMBERS else 0
 
@@ -96,42 +95,61 @@ def _column(cells: tuple[str, ...], line_numbers: list[int]) -> np.ndarray | Non
     return np.array(["nan" if cell in _MISSING else cell for cell in plain], np.float64)
 
 
+def _columns(
+    row: Callable[[int], list[str]], frames: list[int], width: int
+) -> list[np.ndarray | None]:
+    pieces: list[list[np.ndarray | None]] = [[] for _ in range(width)]
+    for start in range(0, len(frames), LINES_AT_ONCE):
+        block = frames[start : start + LINES_AT_ONCE]
+        numbers = [n + 1 for n in block]
+        for column, cells in zip(pieces, zip(*map(row, block), strict=False), strict=False):
+            column.append(_column(cells, numbers))
+    columns = []
+    for number, column in enumerate(pieces):
+        numeric = [piece for piece in column if piece is not None]
+        if 0 < len(numeric) < len(column):  # Only the whole column shows whether it is text.
+            columns.append(_column(tuple(row(n)[number] for n in frames), [n + 1 for n in frames]))
+        else:
+            columns.append(np.concatenate(numeric) if numeric else None)
+    return columns
+
+
 def parse_table(content: bytes) -> Table:
     text = content.decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise SimbaError("is not UTF-8 text; save it as CSV in UTF-8")
-    lines = io.StringIO(text, newline=None).read().split("\n")
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if len(lines) > 2 * MAX_FRAMES:
         raise SimbaError(f"has {len(lines):,} lines; a clip has at most {MAX_FRAMES:,} frames")
-    rows = _cells(lines, _separator(lines))
-    widths = Counter(len(cells) for cells in rows if len(cells) >= FEWEST_NUMBERS)
+    separator = _separator(lines)
+    row = lru_cache(LINES_AT_ONCE)(lambda n: _cells(lines[n], separator))
+    lengths = [len(row(n)) for n in range(len(lines))]
+    widths = Counter(length for length in lengths if length >= FEWEST_NUMBERS)
     width = widths.most_common(1)[0][0] if widths else 0
-    frames = [n for n, cells in enumerate(rows) if _is_frame(cells, width)]
-    if frames and _counts_columns(rows[frames[0]]):
-        frames = [n for n in frames if rows[n] != rows[frames[0]]]
+    frames = [n for n in range(len(lines)) if _is_frame(row(n), width)]
+    if frames and _counts_columns(names := row(frames[0])):
+        frames = [n for n in frames if row(n) != names]
     if not frames:
         raise SimbaError("has no rows of numbers")
 
-    width = Counter(len(rows[n]) for n in frames).most_common(1)[0][0]
+    width = Counter(lengths[n] for n in frames).most_common(1)[0][0]
     stubs = [
         n
-        for n in range(frames[0], len(rows))
-        if _numbers_in(rows[n][:1]) > 0 and len(rows[n]) < FEWEST_NUMBERS
+        for n in range(frames[0], len(lines))
+        if lengths[n] < FEWEST_NUMBERS and _numbers_in(row(n)[:1]) > 0
     ]
     for n in sorted(frames + stubs):
-        if len(rows[n]) < width or any(map(str.strip, rows[n][width:])):
-            raise SimbaError(f"has {len(rows[n])} values at line {n + 1}, but {width} elsewhere")
-    line_numbers = [n + 1 for n in frames]
-    columns = [
-        _column(cells, line_numbers)
-        for cells in zip(*(rows[n][:width] for n in frames), strict=True)
-    ]
+        if lengths[n] < width or (lengths[n] > width and any(map(str.strip, row(n)[width:]))):
+            raise SimbaError(f"has {lengths[n]} values at line {n + 1}, but {width} elsewhere")
+    columns = _columns(row, frames, width)
     kept = [number for number, column in enumerate(columns) if column is not None]
     values = np.stack([column for column in columns if column is not None], axis=1)
 
     # DeepLabCut and pandas spread a header over several lines.
     above = [
-        cells for cells in rows[: frames[0]] if 2 * sum(map(bool, cells)) > width <= len(cells) + 1
+        cells
+        for cells in map(row, range(frames[0]))
+        if 2 * sum(map(bool, cells)) > width <= len(cells) + 1
     ]
     padded = [[""] * (width - len(cells)) + cells for cells in above]
     header = [" ".join(cells[number].strip() for cells in padded) for number in kept]
