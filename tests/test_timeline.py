@@ -62,7 +62,8 @@ def test_short_and_empty_recordings(model, recording):
         timeline.extend([frames[0], frames[0, :17]])
 
 
-def test_memory_does_not_grow_with_the_recording(model, recording):
+def test_memory_does_not_grow_with_the_recording(model, recording, monkeypatch):
+    monkeypatch.setattr("simba.deploy.timeline.FRAMES_AT_ONCE", 2048)
     peaks = []
     for count in (3000, 12000):
         tracemalloc.start()

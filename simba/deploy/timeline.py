@@ -22,7 +22,7 @@ MOST_LENGTHS = 2
 LENGTH_TOLERANCE = 0.5  # A standard deviation, in doublings.
 STILL = 0.5  # Of the motion in the calmest training clips.
 SHORTEST = 0.3  # Of the class's usual length.
-FRAMES_AT_ONCE = 2048
+FRAMES_AT_ONCE = 16_384  # Each round ends in a batch of a new size, which costs setting up.
 
 
 class Segment(NamedTuple):
