@@ -27,7 +27,7 @@ def timed(*arguments: object, until: str = "\0", **variables: str) -> tuple[floa
         while process.poll() is None and until not in log.read_text():
             memory = process.memory_info()
             peak = max(peak, memory.rss - memory.shared)
-            time.sleep(0.02)
+            time.sleep(0.02 if time.time() - started < 5 else 0.2)  # Polling takes a core.
         if process.poll():
             raise SystemExit(log.read_text())
         if process.poll() is None:

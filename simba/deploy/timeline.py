@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 THRESHOLD = 0.5
 WINDOWS_OVER_A_FRAME = 2
+SHORTEST_HOP = 9  # Short windows would otherwise be most of the work.
 MOST_LENGTHS = 2
 LENGTH_TOLERANCE = 0.5  # A standard deviation, in doublings.
 STILL = 0.5  # Of the motion in the calmest training clips.
@@ -90,7 +91,7 @@ class Timeline:
     def _windows(self, end: int, final: bool) -> Iterator[tuple[int, int, int]]:
         """The new ones, as (which length, start, stop) within the frames that are kept."""
         for which, length in enumerate(self._lengths):
-            hop = -(-length // WINDOWS_OVER_A_FRAME)
+            hop = min(length, max(SHORTEST_HOP, -(-length // WINDOWS_OVER_A_FRAME)))
             stops = list(range((self._scored // hop + 1) * hop, end + 1, hop))
             stops = [stop for stop in stops if stop >= length]
             if final and end and (end % hop or end < length):
