@@ -131,3 +131,12 @@ def test_a_long_table_is_read_in_blocks_to_the_same_result(monkeypatch):
     assert parse_table("\n".join(rows).encode()).values.tolist() == [[n, 5, 6, 7] for n in range(5)]
     with pytest.raises(simba.SimbaError, match="'note' at line 5"):
         parse_table("\n".join([f"{rows[0]}8", *rows[1:]]).encode())
+
+
+def test_a_row_of_units_is_no_frame_and_a_missing_z_is_no_2d_clip(tmp_path):
+    path = tmp_path / "clip.csv"
+    path.write_text(table([NAMES, ["-"] * len(NAMES), *ROWS]))
+    np.testing.assert_allclose(simba.read(path)[0].keypoints, CLIP, atol=1e-6)
+    path.write_text(table([row[:-1] for row in (NAMES, *ROWS)]))
+    with pytest.raises(simba.SimbaError, match="none for right foot"):
+        simba.read(path)

@@ -37,6 +37,9 @@ def _named_grid(header: list[str], values: np.ndarray) -> Grid | None:
     points = {joint: axes for joint, axes in joints.items() if "x" in axes and "y" in axes}
     if len(points) < 2:
         return None
+    flat = [name for (name, _), axes in points.items() if "z" not in axes]
+    if 0 < len(flat) < len(points):
+        raise SimbaError(f"has a z column for some joints, but none for {flat[0]}")
     columns = "".join(axis for axis in "xyzc" if all(axis in axes for axes in points.values()))
     order = list(points)
     if all(name.isdecimal() for name, _ in order):  # x0, x1, x10, x11, x2 come from sorted keys.

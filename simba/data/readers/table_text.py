@@ -129,6 +129,8 @@ def parse_table(content: bytes) -> Table:
     frames = [n for n in range(len(lines)) if _is_frame(row(n), width)]
     if frames and _counts_columns(names := row(frames[0])):
         frames = [n for n in frames if row(n) != names]
+    if frames and {cell.strip() for cell in row(frames[0])} == {"-"}:  # A row of no units.
+        frames = frames[1:]
     if not frames:
         raise SimbaError("has no rows of numbers")
 
