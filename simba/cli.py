@@ -200,6 +200,7 @@ def predict(
 def show(path: str, out: Path, glob: str, model_path: Path | None, **reading: Any) -> None:
     """Draw a clip as an animated skeleton, to check a layout or a prediction."""
     from simba.data.sources import open_source, read_options
+    from simba.deploy.runtime import fuse
     from simba.viewing.animation import MARK, animate
 
     check_replaceable(out, ".gif", MARK)
@@ -210,7 +211,7 @@ def show(path: str, out: Path, glob: str, model_path: Path | None, **reading: An
     clip = source.first(glob)
     caption = clip.name
     if model:
-        (scores,) = model.stream_scores([clip.keypoints], 1).mean(1)
+        (scores,) = fuse(model.stream_scores([clip.keypoints], 1))
         caption += f": {model.classes[scores.argmax()]} ({scores.max():.0%})"
     write_atomically(out, animate(clip.keypoints, source.signature.layout, caption))
     click.echo(f"{caption}\n{len(clip.keypoints)} frames of {source.signature}, drawn in {out}")

@@ -9,7 +9,7 @@ from tabulate import tabulate
 from simba.card import Card
 from simba.data.dataset import Dataset
 from simba.data.splits import Selection, Split, protocols
-from simba.deploy.model import fuse
+from simba.deploy.runtime import fuse
 from simba.errors import SimbaError
 
 log = logging.getLogger(__name__)

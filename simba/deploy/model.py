@@ -14,7 +14,7 @@ from simba.data.clips import Clip, with_persons
 from simba.data.readings import array_grids, keypoints_for
 from simba.data.sampling import apply_plan, body_size, plan_batch
 from simba.data.source import Options, check_keypoints
-from simba.deploy.runtime import Runtime, run_ahead
+from simba.deploy.runtime import Runtime, fuse, run_ahead
 from simba.deploy.timeline import THRESHOLD, Timeline
 from simba.errors import SimbaError, suggestion
 from simba.models.architecture import Stream
@@ -28,11 +28,6 @@ BRIEF_JOB_CLIPS = 16
 def _softmax(logits: np.ndarray) -> np.ndarray:
     weights = np.exp(logits - logits.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
-
-
-def fuse(scores: np.ndarray) -> np.ndarray:
-    """Streams count equally."""
-    return scores.mean(-2)
 
 
 class Model:

@@ -11,7 +11,8 @@ from typing import TextIO
 import numpy as np
 
 from simba.data.source import Source
-from simba.deploy.model import Model, fuse
+from simba.deploy.model import Model
+from simba.deploy.runtime import fuse
 from simba.deploy.timeline import Segment, Timeline
 from simba.errors import SimbaError
 from simba.files import atomic_path

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from simba.data.sampling import motion
+from simba.deploy.runtime import fuse
 from simba.errors import SimbaError
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class Timeline:
         for which, start, stop in self._windows(end, final):
             if (window := self._moving(frames[start:stop], start)) is not None:
                 scored.append((which, start, stop, window))
-        scores = self._model.stream_scores(window for *_, window in scored).mean(1)
+        scores = fuse(self._model.stream_scores(window for *_, window in scored))
         for (which, start, stop, _), probabilities in zip(scored, scores, strict=True):
             covered = self._scores[start:stop, which]
             np.maximum(covered, probabilities, out=covered)

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from simba.card import METRICS_FILE, MODEL_FILE, Card
 from simba.data.dataset import Dataset
 from simba.deploy.evaluation import accuracies, model_labels
-from simba.deploy.model import fuse
+from simba.deploy.runtime import fuse
 from simba.files import write_atomically
 from simba.viewing.animation import animate
 
