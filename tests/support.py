@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 from benchmarks.baseline import REFERENCE_FOLDER
 from simba.cli import main
+from simba.training.checkpoint import Checkpoint
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -63,6 +64,13 @@ def run(*command, check=True, cwd=ROOT, **variables):
 
 def weights(out, stream="joint"):
     return load_file(Path(out) / stream / "model.safetensors")
+
+
+def saved_step(folder):
+    try:
+        return Checkpoint.find(folder).progress.step
+    except (AttributeError, FileNotFoundError):
+        return -1
 
 
 def assert_same_weights(found, expected, tolerance=0.0):

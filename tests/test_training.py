@@ -15,7 +15,16 @@ import simba
 from simba.card import read_card
 from simba.training.batches import Batches
 from simba.training.checkpoint import Checkpoint
-from tests.support import QUICK, TINY, assert_same_weights, cli, environment, refusal, weights
+from tests.support import (
+    QUICK,
+    TINY,
+    assert_same_weights,
+    cli,
+    environment,
+    refusal,
+    saved_step,
+    weights,
+)
 
 
 def metrics(out, stream="joint"):
@@ -96,13 +105,6 @@ def test_a_loss_that_is_not_finite_stops_the_run(tmp_path, monkeypatch):
     assert tensors["optimizer.exp_avg.head.weight"].any()
     with pytest.raises(simba.SimbaError, match=r"joint stream .* is unfinished"):
         simba.load(tmp_path)
-
-
-def saved_step(folder):
-    try:
-        return Checkpoint.find(folder).progress.step
-    except (AttributeError, FileNotFoundError):
-        return -1
 
 
 @pytest.mark.parametrize("recipe", [["train.precision=auto"], ["train.optimizer=sgd"]], ids=str)

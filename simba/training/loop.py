@@ -49,11 +49,14 @@ class StreamTrainer:
         self.saved_step, self.saved_at = self.progress.step, time.monotonic()
         self.reporter: Reporter | None = None
 
-    def steps(self, stop_requested: Callable[[], bool]) -> Generator[bool]:
-        """Trains to the end, yielding after each step so that other streams get their turn."""
+    def steps(self, stop_requested: Callable[[], bool], line: int = 0) -> Generator[bool]:
+        """Trains to the end, yielding after each step so that other streams get their turn.
+
+        `line` places the progress bar among those of other processes.
+        """
         if self.ranks.is_main:
             steps, board = self.schedule.steps, self.config.tensorboard
-            self.reporter = Reporter(self.folder, steps, self.progress, board)
+            self.reporter = Reporter(self.folder, steps, self.progress, board, line)
         try:
             while self.progress.step < self.schedule.steps:
                 yield from self._advance(stop_requested)

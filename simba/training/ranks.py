@@ -47,6 +47,7 @@ class Ranks:
         self.device = torch.device("cpu") if wants_cpu() else self._state.device
         self.is_main = self.index == 0
         self.lone_gpu = self.count == 1 and self.device.type == "cuda"
+        self.lone_cpu = self.device.type == "cpu" and not torch.distributed.is_initialized()
         _check_launch(self.count)
         if not self.is_main:
             logging.getLogger("simba").setLevel(logging.ERROR)

@@ -10,7 +10,9 @@ from simba.training.checkpoint import Progress
 
 
 class Reporter:
-    def __init__(self, folder: Path, steps: int, progress: Progress, tensorboard: bool) -> None:
+    def __init__(
+        self, folder: Path, steps: int, progress: Progress, tensorboard: bool, line: int
+    ) -> None:
         self.path, self.board = folder / METRICS_FILE, None
         self._write(progress)  # Drops the lines that a killed run wrote after its checkpoint.
         if tensorboard:
@@ -18,7 +20,7 @@ class Reporter:
 
             self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=progress.step + 1)
         self.bar = progress_bar(
-            folder.name, steps, initial=progress.step, unit="step", delay=0, leave=True
+            folder.name, steps, line=line, initial=progress.step, unit="step", delay=0, leave=True
         )
 
     def _write(self, progress: Progress) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from simba.card import Card
 from simba.data.dataset import Dataset
@@ -18,19 +17,19 @@ from simba.data.splits import Split, protocols
 from simba.deploy.evaluation import accuracies
 from simba.deploy.model import load
 from simba.files import write_atomically
-from simba.models.architecture import STREAMS, Stream
-from simba.models.weights import build_network
+from simba.models.architecture import Stream
 from simba.ops.hardware import keep_freed_memory
 from simba.settings import Config
 from simba.training import folder
-from simba.training.batches import Batches
 from simba.training.describing import describe
+from simba.training.engine import Engine
 from simba.training.fine_tuning import Pretrained
 from simba.training.graph_engine import GraphEngine
 from simba.training.launchers import engine_factory
-from simba.training.loop import StreamTrainer
 from simba.training.ranks import Ranks
+from simba.training.trainers import Trainers
 from simba.training.turns import streams_at_once, train_together
+from simba.training.workers import train_apart, worker_count
 from simba.viewing.report import write_report
 
 log = logging.getLogger(__name__)
@@ -53,14 +52,6 @@ def read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, S
     for note in count_notes(dataset.catalogue):
         log.warning("%s", note)
     return dataset, split
-
-
-def _fresh_network(card: Card, pretrained: Pretrained | None) -> torch.nn.Module:
-    torch.manual_seed(card.seed * len(STREAMS) + STREAMS.index(card.streams[0]))
-    network = build_network(card)
-    if pretrained:
-        pretrained.initialise(network, card)
-    return network
 
 
 def _score(
@@ -90,28 +81,27 @@ def _score(
 def train(config: Config, ranks: Ranks) -> dict[str, Any] | None:
     """Does whatever is unfinished, and gives the results unless `score` is off."""
     config.train.check_shareable(ranks.count)
-    make_engine = engine_factory(config, ranks)
+    engine = engine_factory(config, ranks).func
     keep_freed_memory()
     out = Path(config.out).expanduser()
     pretrained = Pretrained(Path(config.init).expanduser(), config.model) if config.init else None
     dataset, split = read_data(config, pretrained)
     card = describe(config, dataset, split, pretrained)
-    batches = Batches(dataset, split.train, card, ranks.index, ranks.count)
+    trainers = Trainers(out, config, card, dataset, split.train, pretrained)
+    batches = trainers.batches(ranks)
     log.info(
         "%d training and %d test clips of %d classes: %s. Training on %d x %s, into %s.",
         len(split.train), len(split.test), len(card.classes), card.signature,
         ranks.count, ranks.device.type, out,
     )  # fmt: skip
-
-    def trainer(stream: Stream) -> StreamTrainer:
-        own = card.for_streams(stream)
-        network = _fresh_network(own, pretrained)
-        return StreamTrainer(out / stream, own, config, ranks, batches, network, make_engine)
-
-    graphed = make_engine.func is GraphEngine
     with ExitStack() as locks:
         streams = ranks.on_main(lambda: folder.claim(out, config, card, locks))
-        together = streams_at_once(card, ranks.device) if graphed else 1
-        for first in range(0, len(streams), together):
-            train_together(list(map(trainer, streams[first : first + together])), ranks.device)
+        alone = engine is Engine and ranks.lone_cpu
+        if alone and (workers := worker_count(trainers, batches.schedule)) > 1:
+            train_apart(trainers, streams, workers)
+        else:
+            together = streams_at_once(card, ranks.device) if engine is GraphEngine else 1
+            for first in range(0, len(streams), together):
+                group = streams[first : first + together]
+                train_together([trainers.of(s, ranks, batches) for s in group], ranks.device)
     return _score(out, card, dataset, split.test, ranks) if config.score else None

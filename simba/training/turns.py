@@ -14,10 +14,13 @@ BYTES_PER_VALUE = 100  # A generous bound on what a layer keeps for each value o
 BYTES_PER_STREAM = 2**30  # For the weights, the optimiser and the libraries' workspaces.
 
 
-def streams_at_once(card: Card, device: torch.device) -> int:
+def activation_bytes(card: Card) -> int:
     clips = card.train.batch_size // card.train.accumulate
-    needed = BYTES_PER_VALUE * card.activation_values * card.model.layers * clips
-    return max(1, torch.cuda.mem_get_info(device)[0] // (needed + BYTES_PER_STREAM))
+    return BYTES_PER_VALUE * card.activation_values * card.model.layers * clips
+
+
+def streams_at_once(card: Card, device: torch.device) -> int:
+    return max(1, torch.cuda.mem_get_info(device)[0] // (activation_bytes(card) + BYTES_PER_STREAM))
 
 
 def train_together(trainers: Sequence[StreamTrainer], device: torch.device) -> None:
