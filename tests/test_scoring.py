@@ -2,9 +2,11 @@ import csv
 import io
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -91,6 +93,23 @@ def test_evaluation_matches_classes_by_name(trained, tmp_path, write_class_folde
 def test_clips_that_were_trained_on_are_counted_apart(trained):
     results = json.loads(cli("evaluate", trained, SYNTHETIC, "--json", "--test", "*/00").stdout)
     assert (results["clips"], results["clips_unseen"]) == (12, 6)
+
+
+@pytest.mark.parametrize("count", [1, 3, 40])
+def test_teams_of_threads_score_as_one_thread_does(trained, count):
+    clips, threads, found = simba.read(SYNTHETIC)[:count], torch.get_num_threads(), []
+    try:
+        for allowed in (1, 2):
+            torch.set_num_threads(allowed)
+            model = simba.load(trained, precision="fp32")
+            model.runtime.batch_size = 7
+            found.append(model.predict(clips))
+            with ThreadPoolExecutor(1) as fresh:
+                assert fresh.submit(torch.get_num_threads).result() == allowed
+            assert torch.get_num_threads() == allowed
+    finally:
+        torch.set_num_threads(threads)
+    np.testing.assert_allclose(*found, atol=1e-5)
 
 
 def test_bad_model_files(trained, tmp_path):

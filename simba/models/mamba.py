@@ -1,6 +1,7 @@
 """I-Mamba: the standard Mamba-1 block across the frames of a clip."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,8 @@ EXPANSION, STATES, CONV_WIDTH = 2, 16, 4
 class Mamba(nn.Module):
     """Takes (frames, batch, width). Parameters have mamba-ssm's names and shapes."""
 
+    frozen_rates: Tensor | None = None
+
     def __init__(self, width: int) -> None:
         super().__init__()
         inner, self.rank = EXPANSION * width, math.ceil(width / 16)
@@ -30,12 +33,15 @@ class Mamba(nn.Module):
         steps = 10 ** (torch.rand(inner) * 2 - 3)
         self.dt_proj.bias = nn.Parameter(steps.expm1().log())
 
+    def rates(self) -> Tensor:
+        return -self.A_log.exp() if self.frozen_rates is None else self.frozen_rates
+
     def forward(self, x: Tensor) -> Tensor:
         projected = linear(x, self.in_proj.weight)
-        u, gate = split_conv_silu(projected, self.conv1d.weight, self.get_parameter("conv1d.bias"))
+        u, gate = split_conv_silu(projected, self.conv1d.weight, cast(Tensor, self.conv1d.bias))
         low_rank, b, c = linear(u, self.x_proj.weight).split([self.rank, STATES, STATES], dim=-1)
         delta = linear(low_rank, self.dt_proj.weight)
-        y = selective_scan(u, delta, gate, b, c, -self.A_log.exp(), self.D, self.dt_proj.bias)
+        y = selective_scan(u, delta, gate, b, c, self.rates(), self.D, self.dt_proj.bias)
         return linear(y, self.out_proj.weight)
 
 

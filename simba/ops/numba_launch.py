@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numba
@@ -9,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# Numba's fallback thread pool aborts the process if two threads enter it at once.
-_launching = threading.Lock()
+_one_at_a_time = threading.Lock()
 _local = threading.local()
 
 
@@ -21,14 +21,19 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return (tensor.detach() if tensor.requires_grad else tensor).numpy()
 
 
-def launch(kernel: Callable[..., None], *arguments: Any) -> None:
-    arrays = [as_array(value) if isinstance(value, Tensor) else value for value in arguments]
-    threads = torch.get_num_threads()
-    with _launching:
-        if getattr(_local, "threads", None) != threads:
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-            _local.threads = threads
-        kernel(*arrays)
+def _use_threads(threads: int) -> None:
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     # The two share one OpenMP pool, which Numba resizes when it starts.
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
+    # Numba's fallback pool aborts the process if two threads enter it at once.
+    _local.guard = _one_at_a_time if numba.threading_layer() == "workqueue" else nullcontext()
+    _local.threads = threads
+
+
+def launch(kernel: Callable[..., None], *arguments: Any) -> None:
+    arrays = [as_array(value) if isinstance(value, Tensor) else value for value in arguments]
+    if getattr(_local, "threads", None) != (threads := torch.get_num_threads()):
+        _use_threads(threads)
+    with _local.guard:
+        kernel(*arrays)

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from simba.ops.dispatch import KernelFunction, activation_dtype, on_cpu_kernels
+from simba.ops.hardware import resolve_precision
+
+_USUAL_ROWS = 64  # A hint; any number of rows works.
 
 
 def cpu_product(left: Tensor, right: Tensor) -> Tensor:
@@ -53,6 +56,16 @@ def mix_channels(weight: Tensor, x: Tensor) -> Tensor:
     return product(weight, x.flatten(1)).view(-1, *x.shape[1:])
 
 
+def packed(weight: Tensor) -> Tensor:
+    """A weight for `linear` that will not change, in the order that oneDNN would give it anew."""
+    native = torch.float32, resolve_precision("auto", weight.device)
+    if weight.is_cpu and weight.dtype in native and torch.backends.mkl.is_available():
+        return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+    return weight
+
+
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """A linear map over the last axis of `x`."""
+    if weight.is_mkldnn:
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, None, "none", [], "")
     return product(x.flatten(0, -2), weight.T).view(*x.shape[:-1], weight.shape[0])

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from simba.card import METADATA_KEY, Card, read_cards
+from simba.card import METADATA_KEY, Card, fused_card, read_cards
 from simba.deploy import probes
 from simba.deploy.onnx.graph import build_model
 from simba.deploy.onnx.runtime import PRECISION_KEY, OnnxRuntime
 from simba.deploy.torch_runtime import TorchRuntime
 from simba.errors import SimbaError
 from simba.files import atomic_path
+from simba.models.weights import load_network
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +32,19 @@ class Exported(NamedTuple):
 
 
 def convert(path: Path, precision: str, streams: Sequence[str] | None) -> Exported:
-    reference = TorchRuntime(read_cards(path, streams), "fp32", "cpu")
-    card, dtype = reference.card, DTYPES[precision]
-    weights = sum(p.numel() for network in reference.networks for p in network.parameters())
+    cards = read_cards(path, streams)
+    card, dtype = fused_card(cards.values()), DTYPES[precision]
+    networks = [load_network(*stream).float() for stream in cards.items()]
+    weights = sum(p.numel() for network in networks for p in network.parameters())
     if weights * np.dtype(dtype).itemsize > MAX_WEIGHT_BYTES:
         raise SimbaError(f"{path} has over 2 GB of weights. Export fewer --streams at a time.")
-    model = build_model(reference.networks, card, dtype)
+    model = build_model(networks, card, dtype)
     onnx.helper.set_model_props(
         model, {METADATA_KEY: card.model_dump_json(), PRECISION_KEY: precision}
     )
     clips = card.poses.clips(probes.CLIPS, card.input_shape)
-    return Exported(model, card, clips, reference.submit(clips, brief=True)())
+    logits = TorchRuntime(cards, "fp32", "cpu").submit(clips, brief=True)()
+    return Exported(model, card, clips, logits)
 
 
 def output_path(model: Path, out: Path | None, suffix: str) -> Path:

@@ -43,8 +43,15 @@ def _chosen(u: Tensor) -> Callable[..., Tensor]:
         if name != "mamba-ssm" or not u.is_cuda:
             raise SimbaError(f"{SCAN_VARIABLE} is {name}. It can be simba or, on a GPU, mamba-ssm.")
         return mamba_ssm.selective_scan
-    fast = torch.compiler.is_compiling() or on_cpu_kernels(u) or on_gpu_kernels(u)
-    return torch.ops.simba.selective_scan if fast else reference.selective_scan
+    if torch.compiler.is_compiling():
+        return torch.ops.simba.selective_scan
+    if not (on_cpu_kernels(u) or on_gpu_kernels(u)):
+        return reference.selective_scan
+    return torch.ops.simba.selective_scan if torch.is_grad_enabled() else _direct
+
+
+def _direct(*inputs: Tensor) -> Tensor:
+    return run_forward(_kernels_for(inputs[0]), *inputs)
 
 
 def _kernels_for(x: Tensor) -> ModuleType:
@@ -75,9 +82,7 @@ def run_backward(kernels: ModuleType, dy: Tensor, *inputs: Tensor) -> list[Tenso
     return whole + [x.sum(0).to(b.dtype) for x in by_block] + [x.sum(0) for x in by_sequence]
 
 
-@torch.library.impl("simba::selective_scan", ("cpu", "cuda"))
-def _forward(*inputs: Tensor) -> Tensor:
-    return run_forward(_kernels_for(inputs[0]), *inputs)
+torch.library.impl("simba::selective_scan", ("cpu", "cuda"), _direct)
 
 
 @torch.library.impl("simba::selective_scan_backward", ("cpu", "cuda"))

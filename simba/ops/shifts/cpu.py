@@ -18,18 +18,20 @@ _frozen_views: WeakKeyDictionary[BatchNorm, Norm] = WeakKeyDictionary()
 
 
 def _rows(x: Tensor) -> np.ndarray:
-    return as_array(x.contiguous()).reshape(*x.shape[:2], -1)
+    array = as_array(x.contiguous())
+    return array.reshape(array.shape[0], array.shape[1], -1)
 
 
 def _empty_like(x: Tensor) -> Tensor:
-    return x.new_empty(x.shape)
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 def _norm_arrays(norm: BatchNorm, x: Tensor) -> Norm:
     if not norm.frozen:
         return _views(norm, x)
     if (arrays := _frozen_views.get(norm)) is None:
-        arrays = _frozen_views[norm] = _views(norm, x)
+        scale, offset = (as_array(part[..., 0, 0]) for part in norm.scale_and_offset())
+        arrays = _frozen_views[norm] = _bias_only(offset)._replace(weight=scale)
     return arrays
 
 
@@ -67,9 +69,8 @@ def _mean_over_ranks(sums: np.ndarray, ranks: int) -> Tensor:
 
 
 def _shifted(x: Tensor, scale: Tensor) -> Tensor:
-    y = x.new_empty(len(x), x.numel() // len(x))
-    launch(kernels.shift_joints, rows := _rows(x), scale, as_array(y).reshape(rows.shape))
-    return y
+    launch(kernels.shift_joints, _rows(x), scale, _rows(y := _empty_like(x)))
+    return y.flatten(1)
 
 
 class _ShiftJointsMix(KernelFunction):

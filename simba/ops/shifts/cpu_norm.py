@@ -13,7 +13,10 @@ from simba.ops.numba_math import ONE, ZERO, Array, Real, helper, load
 
 
 class Norm(NamedTuple):
-    """Arrays are (channels, 1 or joints). With no `weight` it only adds `bias`, if it has one."""
+    """Arrays are (channels, 1 or joints).
+
+    With no statistics it is `x * weight + bias`; the weight, or both, may be missing too.
+    """
 
     weight: Array
     bias: Array
@@ -24,13 +27,19 @@ class Norm(NamedTuple):
 
 
 @helper
+def wrapped(v: int, joints: int) -> int:
+    """`v % joints` for v in (-joints, 2 * joints). A division would cost a short row's time."""
+    return v + joints if v < 0 else v - joints if v >= joints else v
+
+
+@helper
 def measure(norm: Norm, c: int, x: Array, roll: int) -> None:
     """Sums channel `c` into the norm's moments, reading joint v from row v - roll."""
     if norm.population == 0:
         return
     joints, length = x.shape[1:]
     for v in range(joints):
-        row = x[c, (v - roll) % joints]
+        row = x[c, wrapped(v - roll, joints)]
         # Summing around one of the values keeps a large mean from swamping the variance.
         pivot = load(row[0])
         total = squares = ZERO
@@ -66,6 +75,8 @@ def coefficients(norm: Norm, c: int, v: int) -> tuple[Real, Real, Real, Real]:
     if norm.weight.size == 0:
         return real(ZERO), real(ONE), norm.bias[c, 0] if norm.bias.size else real(ZERO), real(ONE)
     g = min(v, norm.weight.shape[1] - 1)
+    if norm.running_var.size == 0:
+        return real(ZERO), norm.weight[c, g], norm.bias[c, g], real(ONE)
     if norm.population:
         mean, var = _batch_statistics(norm, c, g)
     else:

@@ -1,0 +1,29 @@
+"""Divides a CPU's threads into teams that each do a job of their own.
+
+Threads that share one small operation wait for the slowest, and pass its data between their caches.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import torch
+
+MOST_TEAMS = 4  # More would queue for Python's global lock.
+
+
+def team_count() -> int:
+    return min(torch.get_num_threads(), MOST_TEAMS)
+
+
+def start_teams(count: int) -> ThreadPoolExecutor:
+    """Each of the pool's workers leads an equal share of the calling thread's threads."""
+    threads, pool, ready = torch.get_num_threads(), ThreadPoolExecutor(count), Barrier(count)
+
+    def enlist(_: int) -> None:
+        torch.get_num_threads()  # A thread's first use of torch would overwrite the setting.
+        torch.set_num_threads(threads // count)
+        ready.wait()
+
+    list(pool.map(enlist, range(count)))
+    torch.set_num_threads(threads)  # The last call is also the default for later threads.
+    return pool
