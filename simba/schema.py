@@ -83,14 +83,15 @@ class Versioned(Record):
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: object) -> Self:
+        current = cls.model_fields["format"].default
         try:
             values = json.loads(text)
-            newer = values["format"] > cls.model_fields["format"].default
+            newer = values["format"] > current
         except (ValueError, KeyError, TypeError):
             raise SimbaError(f"{origin} has a damaged header.") from None
         if newer:
             raise SimbaError(f"{origin} has format {values['format']}: upgrade Simba to open it.")
-        return cls.parse(values, origin)
+        return cls.parse(values | {"format": current}, origin)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -63,6 +63,8 @@ class TrainSettings(Record):
     """`view` turns a clip by up to 60 degrees about two axes; `tilt` by 0.3 rad about all."""
     mirror: bool = False
     """Mirrors half of the samples. Wrong if a class is tied to a side, like `swipe left`."""
+    distort: bool = False
+    """Warps each sample's time, stretches and slants its body, and adds noise to its joints."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it. Parameters stay in fp32 or, with fp64, fp64."""
 

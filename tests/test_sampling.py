@@ -22,13 +22,15 @@ def random_clip(frames, persons=1, coordinates=3):
     return random.normal(size=(frames, persons, 20, coordinates)).astype(np.float32)
 
 
-def planned(clip, how, rotation=None, seed=0):
-    augmentation = rotation and Augmentation(rotation, [np.random.default_rng(seed)])
+def planned(clip, how, rotation=None, seed=0, distort=False):
+    augmentation = rotation and Augmentation(
+        rotation, [np.random.default_rng(seed)], False, distort
+    )
     return plan_batch(clip, np.array([[0, len(clip)]]), how, LAYOUT, augmentation)
 
 
-def sampled(clip, how, rotation=None, seed=0):
-    return apply_plan(clip, planned(clip, how, rotation, seed))[0]
+def sampled(clip, *settings, **named):
+    return apply_plan(clip, planned(clip, *settings, **named))[0]
 
 
 @pytest.mark.parametrize("frames", [1, 31, 201])
@@ -59,10 +61,12 @@ def test_the_unit_does_not_matter(scaling):
     np.testing.assert_allclose(sampled(clip * 1000, how), sampled(clip, how), atol=1e-5)
 
 
-@given(frames=st.integers(1, 90), how=preprocessings, seed=st.integers(0, 99))
-def test_training_draws_stay_inside_the_clip_and_in_order(frames, how, seed):
+@given(
+    frames=st.integers(1, 90), how=preprocessings, seed=st.integers(0, 99), distort=st.booleans()
+)
+def test_training_draws_stay_inside_the_clip_and_in_order(frames, how, seed, distort):
     clip = random_clip(frames)
-    plan = planned(clip, how, "tilt", seed)
+    plan = planned(clip, how, "tilt", seed, distort)
     assert plan.before.min() >= 0 and plan.after.max() < frames
     assert (np.diff(plan.before.ravel()) >= 0).all()
     in_torch = apply_plan(torch.from_numpy(clip), Plan(*map(torch.from_numpy, plan)))
@@ -85,6 +89,18 @@ def test_mirroring_swaps_the_sides_of_half_of_the_samples():
     sides = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]
     mirrored = [np.allclose(x, plain[:, :, sides] * [-1, 1, 1]) for x in batch]
     assert 70 < sum(mirrored) < 130 and np.allclose(batch[np.logical_not(mirrored)], plain)
+
+
+@given(frames=st.integers(1, 90), coordinates=st.integers(2, 3), seed=st.integers(0, 99))
+def test_distortion_is_moderate_in_any_unit_and_keeps_sides(frames, coordinates, seed):
+    clip = np.repeat(random_clip(1, 2, coordinates), frames, axis=0)
+    clip[:, 1] = 0
+    plain, distorted = sampled(clip, RAW), sampled(clip, RAW, "none", seed, distort=True)
+    assert 0.01 < np.linalg.norm(distorted - plain) / np.linalg.norm(plain) < 0.5
+    assert not distorted[:, 1].any()
+    assert np.linalg.det(planned(clip, RAW, "none", seed, distort=True).matrix) > 0
+    in_millimetres = sampled(clip * 1000, RAW, "none", seed, distort=True)
+    np.testing.assert_allclose(in_millimetres / 1000, distorted, atol=1e-5)
 
 
 def test_an_absent_person_stays_zero_or_is_copied():

@@ -8,3 +8,4 @@ train:
   label_smoothing: 0.1
   rotation: view
   mirror: true
+  distort: true

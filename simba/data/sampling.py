@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from simba.data import distortion
 from simba.data.clips import presence
 from simba.data.layouts import Layout
 from simba.schema import Record
@@ -39,6 +40,7 @@ class Augmentation(NamedTuple):
     generators: Sequence[np.random.Generator | None]
     """One for each clip, so that a clip's draws do not depend on its batch."""
     mirror: bool = False
+    distort: bool = False
 
 
 class Plan(NamedTuple):
@@ -51,11 +53,16 @@ class Plan(NamedTuple):
     joints: Any  # (1, 1, joints): which joint fills each place.
     origin: Any  # (1, 1, 1, coordinates): subtracted first.
     matrix: Any  # (coordinates, coordinates)
-    offset: Any  # (1, 1, 1, coordinates): added last.
+    offset: Any  # (1 or frames, 1, 1 or joints, coordinates): added last.
 
 
-def _positions(length: int, how: Preprocessing, random: np.random.Generator | None) -> np.ndarray:
+def _positions(
+    length: int, how: Preprocessing, random: np.random.Generator | None, distort: bool
+) -> np.ndarray:
     """Which frames to read; a fraction lies between two."""
+    if random and distort:
+        positions = distortion.warped_times(how.frames, random) * (length - 1)
+        return positions.round() if how.sampling == "pick" else positions
     if how.sampling == "pick":
         if random:
             return np.sort(random.integers(length, size=how.frames))
@@ -134,12 +141,14 @@ def plan_batch(
     augmentation: Augmentation | None = None,
 ) -> Plan:
     """`table` holds clips end to end, and `spans` the (start, stop) rows of those to use."""
-    rotation, generators, mirror = augmentation or Augmentation("none", [None] * len(spans))
+    rotation, generators, mirror, distort = augmentation or Augmentation(
+        "none", [None] * len(spans)
+    )
     rows = []
     for (start, stop), random in zip(spans, generators, strict=True):
         clip = table[start:stop]
         present = presence(clip)
-        positions = start + _positions(len(clip), how, random)
+        positions = start + _positions(len(clip), how, random, distort)
         persons = np.arange(clip.shape[1])
         if how.absent_person == "copy":
             persons[~present.any(0)] = 0
@@ -149,8 +158,14 @@ def plan_batch(
             for left, right in layout.mirror:
                 joints[left], joints[right] = right, left
             turn[int(layout.up[-1] == "x")] *= -1
-        placement = _placement(clip, present, turn, how, joints[layout.origin_joint])
-        rows.append((positions, persons, joints, *placement))
+        if random and distort:
+            turn = turn @ distortion.shear(len(turn), random)
+        origin, matrix, offset = _placement(clip, present, turn, how, joints[layout.origin_joint])
+        offset = offset[None, None, None]
+        if random and distort:
+            size = body_size(clip) if how.scaling == "none" else 1
+            offset = offset + size * distortion.joint_noise(how.frames, *clip.shape[2:], random)
+        rows.append((positions, persons, joints, origin, matrix, offset))
     positions, persons, joints, origin, matrix, offset = map(np.array, zip(*rows, strict=True))
     return Plan(
         before=np.floor(positions).astype(np.int64)[..., None, None],
@@ -160,7 +175,7 @@ def plan_batch(
         joints=joints[:, None, None],
         origin=origin.astype(np.float32)[:, None, None, None],
         matrix=matrix.astype(np.float32),
-        offset=offset.astype(np.float32)[:, None, None, None],
+        offset=offset.astype(np.float32),
     )
 
 

@@ -49,9 +49,10 @@ class Batches:
         samples = self._samples(epoch, place)
         generators = [np.random.default_rng([card.seed, _AUGMENTATION, epoch, s]) for s in samples]
         chosen = samples % len(self.clips)
+        train = card.train
         plan = plan_batch(
             self.dataset.table, self.dataset.spans[self.clips[chosen]], card.preprocess,
-            card.signature.layout, Augmentation(card.train.rotation, generators, card.train.mirror),
+            card.signature.layout, Augmentation(train.rotation, generators, train.mirror, train.distort),
         )  # fmt: skip
         return plan, self.labels[chosen]
 
