@@ -59,10 +59,10 @@ class TorchRuntime:
         self.card = fused_card(cards.values())
         self.device = _device(device)
         self.dtype = hardware.resolve_precision(precision, self.device)
+        hardware.keep_freed_memory(KEPT_BYTES)
         self.networks = [load_network(path, card) for path, card in cards.items()]
         for network in self.networks:
             _freeze(network.to(self.device, hardware.parameter_dtype(self.dtype)), self.dtype)
-        hardware.keep_freed_memory(KEPT_BYTES)
         self._calls: Counter[int] = Counter()
         self._graphs: dict[int, CudaGraph] = {}
         self.depth, on_gpu = 2, self.device.type == "cuda"

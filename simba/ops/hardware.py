@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -50,3 +51,6 @@ def keep_freed_memory(up_to: int = 2**31 - 1) -> None:
         _kept_bytes, trim_threshold, mmap_threshold = up_to, -1, -3
         for option in (trim_threshold, mmap_threshold):
             ctypes.CDLL(None).mallopt(option, up_to)
+        # NumPy asks for huge pages for a large array. Untouched and freed, it leaves them to torch.
+        with suppress(MemoryError):
+            np.empty(up_to // 8 * 7, np.uint8)
