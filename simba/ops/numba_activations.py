@@ -7,11 +7,12 @@ from numba import types
 from numba.extending import overload
 
 from simba.ops.numba_lanes import Lanes, library_exp2, library_log, magnitude, power_of_two, rounded
-from simba.ops.numba_math import helper
+from simba.ops.numba_math import Array, helper
 
 LOG2_E, LN_2 = math.log2(math.e), math.log(2)
 _EXPONENT_LIMIT = 100  # Keeps products clear of denormals, which are slow.
 _E1, _E2, _E3, _E4, _E5, _E6 = (LN_2**n / math.factorial(n) for n in range(1, 7))
+_C1, _C2, _C3 = 0.693283, 0.242211, 0.055009  # Within 1.1e-4 on [-0.5, 0.5]; bf16 has 4e-3.
 _INLINED: Any = {"forceinline": True}
 
 
@@ -34,6 +35,22 @@ def _exp2(x: Lanes) -> Any:
         return series * power_of_two(whole)
 
     return polynomial if x.dtype == types.float32 else exp2
+
+
+def decay(x: Lanes, activations: Array) -> Lanes:
+    """`exp2` for x <= 0, only as exact as the activations that x came from."""
+    return exp2(x)
+
+
+@overload(decay, jit_options=_INLINED)
+def _decay(x: Lanes, activations: Array) -> Any:
+    def cubic(x: Lanes, activations: Array) -> Lanes:
+        x = max(x, -_EXPONENT_LIMIT)
+        whole = rounded(x)
+        r = x - whole
+        return (1 + r * (_C1 + r * (_C2 + r * _C3))) * power_of_two(whole)
+
+    return cubic if activations.dtype == types.uint16 else decay
 
 
 @overload(log1p, jit_options=_INLINED)

@@ -157,6 +157,20 @@ def write(_typing: Any, row: Any, x: Any) -> Any:
     return types.void(row, x), build
 
 
+@intrinsic
+def prefetch(_typing: Any, row: Any) -> Any:
+    """Starts to load what `read` or `write` will touch."""
+
+    def build(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        data = context.make_array(row)(context, builder, args[0]).data
+        start = builder.bitcast(data, cgutils.voidptr_t)
+        for offset in range(0, LANES * row.dtype.bitwidth // 8 + 1, _CACHE_LINE):
+            line = builder.gep(start, [I32(offset)], source_etype=cgutils.int8_t)
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
+
+    return types.void(row), build
+
+
 def _slot(context: Any, builder: Any, kind: Any, memory: Any, index: Any) -> Any:
     vector = ir.VectorType(context.get_data_type(kind.dtype), LANES)
     start = context.make_array(kind)(context, builder, memory).data

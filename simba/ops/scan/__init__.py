@@ -32,8 +32,8 @@ def selective_scan(
         y = (sum(state * c) + d * u) * silu(gate)
 
     `u`, `delta` and `gate` are (frames, batch, channels), and `b` and `c` (frames, batch, states),
-    all of one type. `a` is (channels, states), `d` and `delta_bias` are (channels,); these three
-    are at least fp32, and the state has their type.
+    all of one type. `a` is (channels, states) and negative, `d` and `delta_bias` are (channels,);
+    these three are at least fp32, and the state has their type.
     """
     return _chosen(u)(u, delta, gate, b, c, a, d, delta_bias)
 

@@ -9,12 +9,13 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
-from simba.ops.numba_activations import LN_2, LOG2_E, exp2, sigmoid, silu_slope, softplus
-from simba.ops.numba_lanes import LANES, keep, read, recall, scratch, total, write
+from simba.ops.numba_activations import LN_2, LOG2_E, decay, sigmoid, silu_slope, softplus
+from simba.ops.numba_lanes import LANES, keep, prefetch, read, recall, scratch, total, write
 from simba.ops.numba_launch import as_array, launch
 from simba.ops.numba_math import Array, helper, kernel, load
 
 BLOCK = LANES
+FRAMES_AHEAD = 3
 
 
 class Operands(NamedTuple):
@@ -65,15 +66,24 @@ def _begin(x: Operands, first: int, memory: Array, cleared: int) -> None:
 
 
 @helper
+def _look_ahead(t: int, n: int, first: int, arrays: tuple[Array, ...]) -> None:
+    """A block's frames lie too far apart for the processor to foresee them."""
+    if 0 <= t < len(arrays[0]):
+        for array in arrays:
+            prefetch(array[t, n, first:])
+
+
+@helper
 def _forward_block(x: Operands, n: int, first: int, y: Array, memory: Array) -> None:
     states, d, bias = x.a.shape[1], read(x.d[first:]), read(x.bias[first:])
     rates, state = memory, memory[states:]
     _begin(x, first, memory, 2 * states)
     for t in range(len(y)):
+        _look_ahead(t + FRAMES_AHEAD, n, first, (x.u, x.delta, x.gate, y))
         u, step = read(x.u[t, n, first:]), softplus(read(x.delta[t, n, first:]) + bias)
         drive, output, b, c = step * u, d * u, x.b[t, n], x.c[t, n]
         for s in range(states):
-            h = exp2(step * recall(rates, s)) * recall(state, s) + drive * load(b[s])
+            h = decay(step * recall(rates, s), y) * recall(state, s) + drive * load(b[s])
             keep(state, s, h)
             output += h * load(c[s])
         gate = read(x.gate[t, n, first:])
@@ -91,12 +101,13 @@ def _backward_block(
     decays = by_frame[2 * frames :]
     _begin(x, first, memory, 4 * states)
     for t in range(frames):
+        _look_ahead(t + FRAMES_AHEAD, n, first, (x.u, x.delta, x.gate, dy, grad.gate))
         u, step = read(x.u[t, n, first:]), softplus(read(x.delta[t, n, first:]) + bias)
         drive, output, b, c = step * u, d * u, x.b[t, n], x.c[t, n]
         for s in range(states):
-            decay = exp2(step * recall(rates, s))
-            h = decay * recall(history, t * states + s) + drive * load(b[s])
-            keep(decays, t * states + s, decay)
+            kept = decay(step * recall(rates, s), dy)
+            h = kept * recall(history, t * states + s) + drive * load(b[s])
+            keep(decays, t * states + s, kept)
             keep(history, (t + 1) * states + s, h)
             output += h * load(c[s])
         gate, dout = read(x.gate[t, n, first:]), read(dy[t, n, first:])
@@ -106,6 +117,7 @@ def _backward_block(
 
     dd = dbias = zeros = recall(history, 0)
     for t in range(frames - 1, -1, -1):
+        _look_ahead(t - FRAMES_AHEAD, n, first, (x.u, x.delta, grad.u, grad.delta))
         u, step = read(x.u[t, n, first:]), recall(by_frame, 2 * t)
         drive, doutput, b, c = step * u, recall(by_frame, 2 * t + 1), x.b[t, n], x.c[t, n]
         db, dc = grad.b[first // BLOCK, t, n], grad.c[first // BLOCK, t, n]
