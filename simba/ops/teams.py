@@ -21,7 +21,7 @@ def start_teams(count: int) -> ThreadPoolExecutor:
 
     def enlist(_: int) -> None:
         torch.get_num_threads()  # A thread's first use of torch would overwrite the setting.
-        torch.set_num_threads(threads // count)
+        torch.set_num_threads(max(1, threads // count))
         ready.wait()
 
     list(pool.map(enlist, range(count)))
