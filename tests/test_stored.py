@@ -1,6 +1,6 @@
 """Files of each released format must keep opening whole. They hold only synthetic clips.
 
-`stored/1` was made by the commands in its `made-by.sh`. Never make it again: add a folder.
+Each folder was made by the commands in its `made-by.sh`. Never make one again: add another.
 """
 
 import json
