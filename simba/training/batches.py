@@ -50,9 +50,10 @@ class Batches:
         generators = [np.random.default_rng([card.seed, _AUGMENTATION, epoch, s]) for s in samples]
         chosen = samples % len(self.clips)
         train = card.train
+        augmentation = Augmentation(train.rotation, generators, train.mirror, train.distort)
         plan = plan_batch(
             self.dataset.table, self.dataset.spans[self.clips[chosen]], card.preprocess,
-            card.signature.layout, Augmentation(train.rotation, generators, train.mirror, train.distort),
+            card.signature.layout, augmentation,
         )  # fmt: skip
         return plan, self.labels[chosen]
 
