@@ -164,7 +164,8 @@ def plan_batch(
         offset = offset[None, None, None]
         if random and distort:
             size = body_size(clip) if how.scaling == "none" else 1
-            offset = offset + size * distortion.joint_noise(how.frames, *clip.shape[2:], random)
+            noise = distortion.joint_noise(how.frames, len(joints), len(turn), random)
+            offset = offset + size * noise
         rows.append((positions, persons, joints, origin, matrix, offset))
     positions, persons, joints, origin, matrix, offset = map(np.array, zip(*rows, strict=True))
     return Plan(
