@@ -2,4 +2,4 @@
 base: custom
 data:
   path: builtin:nw_ucla
-train: {epochs: 150, passes: 1, batch_size: 32, warmup_epochs: 5, mirror: true}
+train: {epochs: 150, passes: 1, batch_size: 32, warmup_epochs: 5, mirror: true, distort: true}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.agreement import network_errors, relative_error
 from benchmarks.baseline import NTU, NW_UCLA, TINY
 from simba.models.architecture import Architecture
+from simba.models.mamba import IntermediateMamba
 from simba.models.network import Simba
 from simba.models.streams import DeriveStream
 from simba.ops.dispatch import use_kernels
@@ -100,3 +101,13 @@ def test_a_clip_scores_the_same_alone_and_in_a_batch(
     together = network.double().eval()(clips)
     with use_kernels(False):
         assert relative_error(network(clips[1:2]), together[1:2]) < 1e-9
+
+
+def test_mamba_may_outgrow_fp16():
+    block, x = IntermediateMamba(3, 4), torch.randn(3, 4, 6, 2)
+    with torch.no_grad():
+        block.mamba.in_proj.weight *= 100
+        assert block.mamba(x.flatten(0, 1).permute(1, 2, 0)).abs().max() > 65504
+        with torch.autocast("cpu", torch.float16):
+            found = block(x.half())
+        torch.testing.assert_close(found.float(), block(x), atol=0.05, rtol=0)

@@ -45,7 +45,8 @@ def _freeze(network: torch.nn.Module, dtype: torch.dtype) -> None:
         if isinstance(module, Pointwise):
             module.weight.data = module.weight.data.to(dtype)
         elif isinstance(module, torch.nn.Linear) and name != "head":
-            module.weight = torch.nn.Parameter(packed(module.weight.to(dtype)), requires_grad=False)
+            weight = module.weight if dtype == torch.float16 else module.weight.to(dtype)
+            module.weight = torch.nn.Parameter(packed(weight.data), requires_grad=False)
         elif isinstance(module, Mamba):
             module.frozen_rates = module.rates()
         elif isinstance(module, SpatialShift):

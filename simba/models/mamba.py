@@ -53,9 +53,16 @@ class IntermediateMamba(nn.Module):
         self.mamba = Mamba(joints * channels)
         self.norm = nn.RMSNorm(joints * channels, eps=1e-5)
 
+    def _in_range(self, sequence: Tensor) -> Tensor:
+        """The norm that follows hides Mamba's scale, so training can grow it past fp16's range."""
+        if sequence.dtype != torch.float16:
+            return widened(self.mamba(sequence))
+        with torch.autocast(sequence.device.type, enabled=False):
+            return self.mamba(sequence.float())
+
     def forward(self, x: Tensor) -> Tensor:
         channels, joints, frames, _ = x.shape
         features = x.transpose(0, 1).reshape(joints * channels, -1).T
-        y = self.norm(widened(self.mamba(features.unflatten(0, (frames, -1)))))
+        y = self.norm(self._in_range(features.unflatten(0, (frames, -1))))
         by_feature = y.to(x.dtype).flatten(0, 1).T.contiguous()
         return x + by_feature.view(joints, channels, frames, -1).transpose(0, 1)

@@ -10,7 +10,7 @@ END
 simba prepare clips --layout kinect_v1 --out data
 settings="custom data.path=data streams=joint model.channels=9 model.bottleneck=1 model.layers=1
     preprocess.frames=6 train.batch_size=4 train.max_steps=3 train.optimizer=sgd
-    train.precision=fp32 tensorboard=false score=false"
+    train.distort=true train.precision=fp32 tensorboard=false score=false"
 simba train $settings out=finished
 SIMBA_STOP_FILE=data simba train $settings out=stopped
 simba export onnx finished --out model.onnx
