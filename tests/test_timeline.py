@@ -7,7 +7,7 @@ import pytest
 
 import simba
 from simba.data.synthetic import animate
-from tests.support import cli, refusal
+from tests.support import TINY, cli, refusal
 
 ACTIONS = ["bow", "jumping jack", "squat"]
 PAUSE = 120
@@ -27,8 +27,11 @@ def recording():
 
 
 @pytest.fixture(scope="module")
-def model(trained):
-    return simba.load(trained, precision="fp32")
+def model(tmp_path_factory):
+    """Trained for longer than `trained`, whose confidences lie too near the threshold."""
+    out = tmp_path_factory.mktemp("timeline")
+    cli("train", "demo", *TINY, "train.epochs=24", f"out={out}")
+    return simba.load(out, precision="fp32")
 
 
 def test_actions_are_found_and_pauses_get_no_label(model, recording):

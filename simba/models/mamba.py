@@ -64,5 +64,4 @@ class IntermediateMamba(nn.Module):
         channels, joints, frames, _ = x.shape
         features = x.transpose(0, 1).reshape(joints * channels, -1).T
         y = self.norm(self._in_range(features.unflatten(0, (frames, -1))))
-        by_feature = y.to(x.dtype).flatten(0, 1).T.contiguous()
-        return x + by_feature.view(joints, channels, frames, -1).transpose(0, 1)
+        return x + y.to(x.dtype).unflatten(-1, (joints, channels)).permute(3, 2, 0, 1)

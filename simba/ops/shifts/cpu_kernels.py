@@ -9,15 +9,7 @@ import numpy as np
 from numba import prange
 
 from simba.ops.numba_math import ZERO, Array, Real, at_least, helper, kernel, load, stored
-from simba.ops.shifts.cpu_norm import (
-    Norm,
-    add_gradients,
-    coefficients,
-    feedback,
-    measure,
-    track,
-    wrapped,
-)
+from simba.ops.shifts.cpu_norm import Norm, add_gradients, coefficients, feedback, measure, track
 from simba.ops.shifts.reference import FRAME_OFFSETS
 
 SUM, APPLY = 1, 2  # Bits of `passes`.
@@ -33,7 +25,7 @@ def shift_joints(x: Array, scale: Array, y: Array) -> None:
 def _shift_joints(c: int, x: Array, scale: Array, y: Array) -> None:
     joints, length = x.shape[1:]
     for v in range(joints):
-        source, target, factor = x[c, wrapped(v + c % joints, joints)], y[c, v], scale[c, v]
+        source, target, factor = x[c, (v + c) % joints], y[c, v], scale[c, v]
         for i in range(length):
             target[i] = stored(y, load(source[i]) * factor)
 
@@ -52,7 +44,7 @@ def _shift_joints_backward(
 ) -> None:
     joints, length = x.shape[1:]
     for v in range(joints):
-        w = wrapped(v + c % joints, joints)
+        w = (v + c) % joints
         source, grad, bypass, target = x[c, w], dy[c, v], dbypass[c, w], dx[c, w]
         factor, total = scale[c, v], ZERO
         for i in range(length):
@@ -152,7 +144,7 @@ def _norm_add_relu(
     skip: Array, y: Array,
 ) -> None:  # fmt: skip
     joints, length = main.shape[1:]
-    roll = c % joints if unshift else 0
+    roll = c if unshift else 0
     if passes & SUM:
         measure(main_norm, c, main, roll)
         measure(side_norm, c, side, 0)
@@ -163,12 +155,7 @@ def _norm_add_relu(
     for v in range(joints):
         m_mean, m_scale, m_bias, _ = coefficients(main_norm, c, v)
         s_mean, s_scale, s_bias, _ = coefficients(side_norm, c, v)
-        m, s, target, bias = (
-            main[c, wrapped(v - roll, joints)],
-            side[c, v],
-            y[c, v],
-            m_bias + s_bias,
-        )
+        m, s, target, bias = main[c, (v - roll) % joints], side[c, v], y[c, v], m_bias + s_bias
         if skip.size:
             extra = skip[c, v]
             for i in range(length):
@@ -198,11 +185,11 @@ def _norm_add_relu_backward(
     dy: Array, main_sums: Array, side_sums: Array, dmain: Array, dside: Array,
 ) -> None:  # fmt: skip
     joints, length = main.shape[1:]
-    roll = c % joints if unshift else 0
+    roll = c if unshift else 0
     for v in range(joints if passes & SUM else 0):
         m_mean, m_scale, m_bias, m_inverse = coefficients(main_norm, c, v)
         s_mean, s_scale, s_bias, s_inverse = coefficients(side_norm, c, v)
-        m, s, grad, bias = main[c, wrapped(v - roll, joints)], side[c, v], dy[c, v], m_bias + s_bias
+        m, s, grad, bias = main[c, (v - roll) % joints], side[c, v], dy[c, v], m_bias + s_bias
         total = m_weighted = s_weighted = ZERO
         for i in range(length):
             m_centred, s_centred, g = load(m[i]) - m_mean, load(s[i]) - s_mean, load(grad[i])
@@ -217,7 +204,7 @@ def _norm_add_relu_backward(
         s_mean, s_scale, s_bias, s_inverse = coefficients(side_norm, c, v)
         m_slope, m_level = feedback(main_norm, main_sums, c, v, m_scale, m_inverse)
         s_slope, s_level = feedback(side_norm, side_sums, c, v, s_scale, s_inverse)
-        w, bias = wrapped(v - roll, joints), m_bias + s_bias
+        w, bias = (v - roll) % joints, m_bias + s_bias
         m, s, grad, dm, ds = main[c, w], side[c, v], dy[c, v], dmain[c, w], dside[c, v]
         for i in range(length):
             m_centred, s_centred, g = load(m[i]) - m_mean, load(s[i]) - s_mean, load(grad[i])

@@ -27,19 +27,13 @@ class Norm(NamedTuple):
 
 
 @helper
-def wrapped(v: int, joints: int) -> int:
-    """`v % joints` for v in (-joints, 2 * joints). A division would cost a short row's time."""
-    return v + joints if v < 0 else v - joints if v >= joints else v
-
-
-@helper
 def measure(norm: Norm, c: int, x: Array, roll: int) -> None:
     """Sums channel `c` into the norm's moments, reading joint v from row v - roll."""
     if norm.population == 0:
         return
     joints, length = x.shape[1:]
     for v in range(joints):
-        row = x[c, wrapped(v - roll, joints)]
+        row = x[c, (v - roll) % joints]
         # Summing around one of the values keeps a large mean from swamping the variance.
         pivot = load(row[0])
         total = squares = ZERO
