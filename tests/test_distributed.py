@@ -138,13 +138,13 @@ def test_per_rank_statistics_are_a_choice(trained_by):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("stage", [0, 1, 2])
 def test_zero_computes_what_ddp_does(trained_by, stage, precision):
-    assert_same_weights(trained_by(f"zero{stage}", precision), trained_by("ddp", precision), 1e-5)
+    assert_same_weights(trained_by(f"zero{stage}", precision), trained_by("ddp", precision))
 
 
 @pytest.mark.parametrize("stage", [0, 2])
 def test_fp16_loss_scaling_under_deepspeed(trained_by, stage):
     found, expected = (trained_by(name, "fp16") for name in (f"zero{stage}", "ddp"))
-    assert_same_weights(found, expected, 5e-3)  # fp16 rounds coarsely.
+    assert_same_weights(found, expected)
 
 
 @pytest.mark.parametrize("name", ["ddp", "zero2"])

@@ -49,12 +49,10 @@ class DeepSpeedEngine(Engine):
         return deepspeed.initialize(model=objective, optimizer=self.optimizer, config=config)[0]
 
     def _unscale(self, optimizer: Any, *_: Any) -> None:
-        """A fused optimiser skips its step where `found_inf` is set."""
         self.scaler.unscale_(optimizer)
         gradients = [tensor.grad for tensor in optimizer.param_groups[0]["params"]]
-        optimizer.found_inf = (
-            ~torch.nn.utils.get_total_norm(gradients, torch.inf).isfinite()
-        ).float()
+        if not torch.nn.utils.get_total_norm(gradients, torch.inf).isfinite():
+            optimizer.zero_grad()  # A step without gradients changes nothing.
         self._unscaled = True
 
     def _backward(self, clips: Tensor, labels: Tensor, last: bool) -> tuple[Tensor, Tensor]:

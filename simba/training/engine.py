@@ -39,7 +39,9 @@ class Engine:
             if isinstance(module, BatchNorm):
                 module.ranks = ranks.count if train.sync_norms else 1
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.dtype == torch.float16)
-        self.optimizer = build_optimizer(network, train)
+        # A CPU's fused step rounds the end of a tensor differently, and ZeRO joins the tensors.
+        fused = ranks.count == 1 or ranks.device.type != "cpu"
+        self.optimizer = build_optimizer(network, train, fused)
         self.objective = self._distribute(Objective(network, self.dtype, train.label_smoothing))
         create_state(self.optimizer, STATE_KEYS[train.optimizer])
 

@@ -35,13 +35,15 @@ def _keep_signs(optimizer: torch.optim.Optimizer, *_: Any) -> None:
             tensor.grad.sign_().mul_(OFFSET_GRADIENT)
 
 
-def build_optimizer(network: nn.Module, train: TrainSettings) -> torch.optim.Optimizer:
+def build_optimizer(
+    network: nn.Module, train: TrainSettings, fused: bool = True
+) -> torch.optim.Optimizer:
     groups = _groups(network, train)
     optimizer: torch.optim.Optimizer
     if train.optimizer == "sgd":
-        optimizer = torch.optim.SGD(groups, train.lr, MOMENTUM, nesterov=True, fused=True)
+        optimizer = torch.optim.SGD(groups, train.lr, MOMENTUM, nesterov=True, fused=fused)
     else:
-        optimizer = torch.optim.AdamW(groups, train.lr, fused=True)
+        optimizer = torch.optim.AdamW(groups, train.lr, fused=fused)
     optimizer.register_step_pre_hook(_keep_signs)
     return optimizer
 
