@@ -2,7 +2,8 @@
 
 import base64
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -82,19 +83,21 @@ def pack_fingerprints(fingerprints: np.ndarray) -> str:
     return base64.b64encode(np.unique(fingerprints).astype("<u8").tobytes()).decode()
 
 
-def read_metadata(path: Path) -> dict[str, str]:
+@contextmanager
+def open_tensors(path: Path, framework: str = "numpy") -> Iterator[safe_open]:
+    """Mapping the file would open it twice, and a running job may replace it in between."""
     try:
-        with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
+        with safe_open(path, framework, backend="pread") as file:
+            if METADATA_KEY not in (file.metadata() or {}):
+                raise SimbaError(f"{path} was not written by Simba.")
+            yield file
     except SafetensorError as error:
         raise SimbaError(f"{path} is damaged or is no safetensors file ({error}).") from None
-    if METADATA_KEY not in metadata:
-        raise SimbaError(f"{path} was not written by Simba.")
-    return metadata
 
 
 def read_card(path: Path) -> Card:
-    return Card.from_json(read_metadata(path)[METADATA_KEY], path)
+    with open_tensors(path) as file:
+        return Card.from_json(file.metadata()[METADATA_KEY], path)
 
 
 def pick_streams(

@@ -12,6 +12,7 @@ from simba import SimbaError
 from simba.data.cleaning import fill_undetected
 from simba.data.layouts import LAYOUTS
 from simba.data.splits import Selection, Split
+from simba.data.store import open_store
 from tests.support import QUICK, cli, refusal
 
 COCO = LAYOUTS["coco17"]
@@ -45,6 +46,25 @@ def test_a_store_is_replaced_whole_or_not_at_all(tmp_path, write_class_folders):
     store.write_bytes(before[:-50])
     with pytest.raises(SimbaError, match="cut off or damaged"):
         simba.read(store)
+
+
+def test_a_store_replaced_while_it_opens_is_read_as_it_was(
+    tmp_path, write_class_folders, monkeypatch
+):
+    for name in ("wave", "bow"):
+        clips = write_class_folders(tmp_path / name, [name], takes=2)
+        cli("prepare", clips, "--out", tmp_path / f"{name}.simba")
+    close = zipfile.ZipFile.close
+
+    def close_and_replace(archive):
+        monkeypatch.undo()
+        close(archive)
+        (tmp_path / "bow.simba").replace(tmp_path / "wave.simba")
+
+    expected = simba.read(tmp_path / "wave").table
+    monkeypatch.setattr(zipfile.ZipFile, "close", close_and_replace)
+    np.testing.assert_array_equal(open_store(tmp_path / "wave.simba").table, expected)
+    assert not (tmp_path / "bow.simba").exists()
 
 
 def test_train_and_test_folders(tmp_path, write_class_folders):

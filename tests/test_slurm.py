@@ -19,10 +19,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.ntu_files import performance, sample_names
-from simba.card import read_metadata
 from simba.models.architecture import STREAMS
 from simba.training.slurm.lanes import plan_lanes
-from tests.support import ROOT, TINY, assert_same_weights, require, run, weights
+from tests.support import ROOT, TINY, assert_same_weights, require, run, saved_step, weights
 
 RECIPE = [
     *TINY,
@@ -99,13 +98,8 @@ def cluster():
 
 
 def wait_for_training(out, past=0):
-    path = out / "joint/checkpoint.safetensors"
-
-    def step():
-        return path.exists() and json.loads(read_metadata(path)["progress"])["step"]
-
-    wait_for(lambda: step() > past)
-    return step()
+    wait_for(lambda: saved_step(out / "joint") > past)
+    return saved_step(out / "joint")
 
 
 @pytest.mark.parametrize("launcher", ["accelerate", "deepspeed"])

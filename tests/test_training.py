@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 import torch
@@ -131,6 +132,18 @@ def test_a_killed_run_resumes_to_identical_weights(tmp_path, recipe):
         losses = [[line["loss"] for line in metrics(o, stream)] for o in (out, tmp_path / "calm")]
         assert losses[0] == losses[1]
     assert not list(out.rglob("*.partial"))
+
+
+def test_a_checkpoint_can_be_read_while_training_replaces_it(tmp_path):
+    command = [sys.executable, "-m", "simba", "train", *QUICK, "train.max_steps=60", "score=false"]
+    arguments, steps = [f"out={tmp_path}", "checkpoint_seconds=0", "train.batch_size=2"], set()
+    with subprocess.Popen([*command, *arguments], env=environment()) as process:
+        while process.poll() is None:
+            with suppress(FileNotFoundError):
+                if found := Checkpoint.find(tmp_path / "joint"):
+                    assert found.tensors["optimizer.step.head.weight"] == found.progress.step
+                    steps.add(found.progress.step)
+    assert process.returncode == 0 and len(steps) > 1
 
 
 def test_fine_tuning_keeps_the_body_and_known_classes(trained, tmp_path, write_class_folders):

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -54,10 +55,10 @@ def write_store(source: Source, path: Path, test_globs: Sequence[str] = ()) -> C
     return catalogue
 
 
-def open_store(path: Path) -> Dataset:
+def _read_catalogue(file: BinaryIO, path: Path) -> Catalogue:
     damaged = SimbaError(f"{path} is cut off or damaged. Run simba prepare again.")
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             header = _Header.from_json(archive.read(_HEADER), path)
             member = archive.getinfo(_KEYPOINTS)
     except (zipfile.BadZipFile, KeyError):
@@ -65,10 +66,13 @@ def open_store(path: Path) -> Dataset:
     values = sum(header.lengths) * np.prod(header.signature.frame_shape)
     if member.compress_size != values * KEYPOINT_TYPE.itemsize:
         raise damaged
-    catalogue = Catalogue(
+    return Catalogue(
         header.signature, header.classes, header.names, np.array(header.labels),
         np.array(header.lengths), np.array(header.fingerprints, np.uint64),
         {split: np.array(clips, int) for split, clips in header.splits.items()}, header.skipped,
     )  # fmt: skip
-    with path.open("rb") as file:
-        return Dataset(str(path), catalogue, file, _KEYPOINTS_AT)
+
+
+def open_store(path: Path) -> Dataset:
+    with path.open("rb") as file:  # Once, because `simba prepare` may replace it meanwhile.
+        return Dataset(str(path), _read_catalogue(file, path), file, _KEYPOINTS_AT)

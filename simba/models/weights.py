@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor
 
-from simba.card import METADATA_KEY, Card
+from simba.card import METADATA_KEY, Card, open_tensors
 from simba.errors import SimbaError
 from simba.files import write_atomically
 from simba.models.network import Simba
@@ -37,7 +37,9 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], card: Card, **metadata:
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Of a model or of a checkpoint."""
-    return {k: v for k, v in load_file(path).items() if not k.startswith(OPTIMIZER_PREFIX)}
+    with open_tensors(path, "pt") as file:
+        names = file.keys()
+        return {k: file.get_tensor(k) for k in names if not k.startswith(OPTIMIZER_PREFIX)}
 
 
 def load_network(path: Path, card: Card) -> Simba:

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ConfigDict
-from safetensors.torch import load_file
 from torch import Tensor
 
-from simba.card import Card, read_metadata
+from simba.card import Card, open_tensors
 from simba.models.weights import save_tensors
 from simba.schema import Versioned
 
@@ -41,5 +40,6 @@ class Checkpoint(NamedTuple):
     def find(cls, folder: Path) -> "Checkpoint | None":
         if not (path := folder / CHECKPOINT_FILE).exists():
             return None
-        progress = Progress.from_json(read_metadata(path).get(_PROGRESS_KEY, ""), path)
-        return cls(load_file(path), progress)
+        with open_tensors(path, "pt") as file:
+            progress = Progress.from_json(file.metadata().get(_PROGRESS_KEY, ""), path)
+            return cls(file.get_tensors(), progress)
