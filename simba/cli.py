@@ -14,6 +14,7 @@ import click
 from simba import __version__
 from simba.errors import SimbaError, require
 from simba.files import check_replaceable, write_atomically
+from simba.logs import log_to_standard_error
 
 _PATH = click.Path(path_type=Path)
 
@@ -22,17 +23,13 @@ class Command(click.Command):
     """Logs to standard error, and turns a user's mistake into one message."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        log, handler = logging.getLogger("simba"), logging.StreamHandler()
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
         try:
-            return super().invoke(ctx)
+            with log_to_standard_error():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly on this one.
         except (SimbaError, OSError) as error:
             raise click.ClickException(str(error)) from None
-        finally:
-            log.removeHandler(handler)
 
 
 def _options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -3,7 +3,6 @@
 Half of such a model's step is Python, which more threads do not speed up.
 """
 
-import logging
 import multiprocessing
 import os
 import signal
@@ -16,6 +15,7 @@ from threading import Thread
 import torch
 
 from simba.errors import SimbaError
+from simba.logs import log_to_standard_error
 from simba.models.architecture import Stream
 from simba.ops.hardware import keep_freed_memory
 from simba.training.ranks import Ranks
@@ -50,16 +50,13 @@ def _begin(threads: int, stop: Event) -> None:
     _stop = stop
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C with a stop.
     Thread(target=_end_with, args=[multiprocessing.parent_process()], daemon=True).start()
-    log = logging.getLogger("simba")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
     torch.set_num_threads(threads)
     keep_freed_memory()
 
 
 def _train(trainers: Trainers, stream: Stream, line: int) -> None:
     ranks = Ranks()
-    with stop_requests() as signalled:
+    with log_to_standard_error(), stop_requests() as signalled:
         trainer = trainers.of(stream, ranks, trainers.batches(ranks))
         for _ in trainer.steps(lambda: signalled() or _stop.is_set(), line):
             pass
