@@ -178,25 +178,18 @@ def plugin_ptx(setting: Setting) -> dict:
 
     from simba.deploy.tensorrt.ptx import grid_and_scalars, scan_kernel
 
-    errors = {}
-    for precision in ("fp32", "fp16"):
-        kernel, inputs = scan_kernel(precision), scan_inputs(26, 7, 1000, DTYPES[precision], "cuda")
-        (path := setting.folder / f"{precision}.ptx").write_text(kernel.ptx)
-        y, (grid, scalars) = (
-            torch.full_like(inputs[0], torch.nan),
-            grid_and_scalars(inputs[0].shape),
-        )
-        *pointers, output = (np.uint64(tensor.data_ptr()) for tensor in (*inputs, y))
-        cupy.RawModule(path=str(path)).get_function(kernel.name)(
-            grid, (kernel.threads,), (*pointers, *map(np.int32, scalars), output),
-            shared_mem=kernel.shared_bytes,
-        )  # fmt: skip
-        torch.cuda.synchronize()
-        errors[precision] = relative_error(
-            y, scan.reference.selective_scan(*(x.double() for x in inputs))
-        )
-        assert errors[precision] < TOLERANCE[DTYPES[precision]], errors
-    return errors
+    kernel, inputs = scan_kernel(), scan_inputs(26, 7, 1000, torch.float32, "cuda")
+    (path := setting.folder / "scan.ptx").write_text(kernel.ptx)
+    y, (grid, scalars) = torch.full_like(inputs[0], torch.nan), grid_and_scalars(inputs[0].shape)
+    *pointers, output = (np.uint64(tensor.data_ptr()) for tensor in (*inputs, y))
+    cupy.RawModule(path=str(path)).get_function(kernel.name)(
+        grid, (kernel.threads,), (*pointers, *map(np.int32, scalars), output),
+        shared_mem=kernel.shared_bytes,
+    )  # fmt: skip
+    torch.cuda.synchronize()
+    error = relative_error(y, scan.reference.selective_scan(*(x.double() for x in inputs)))
+    assert error < TOLERANCE[torch.float32], error
+    return {"error": error}
 
 
 def tensorrt(setting: Setting) -> dict:

@@ -52,15 +52,15 @@ def install():
     importlib.import_module("simba.deploy.tensorrt.plugin")
 
 
-def main(precision):
+def main():
     install()
     creator = trt.get_plugin_registry().get_creator("SelectiveScan", "1", "simba")
     plugin = creator.create_plugin(
         "SelectiveScan", "simba", trt.PluginFieldCollection([]),
         trt.TensorRTPhase.BUILD, trt.QuickPluginCreationRequest.STRICT_AOT,
     )  # fmt: skip
-    inputs = scan_inputs(5, 3, 70, {"fp32": torch.float32, "fp16": torch.float16}[precision])
-    types = [trt.float16 if x.dtype == torch.float16 else trt.float32 for x in inputs]
+    inputs = scan_inputs(5, 3, 70, torch.float32)
+    types = [trt.float32] * len(inputs)
     assert plugin.get_output_data_types(types, [x.ndim for x in inputs]) == types[:1]
     shapes = [list(map(Number, x.shape)) for x in inputs]
     (shape,) = plugin.get_output_shapes(shapes, [], Expressions)
@@ -83,4 +83,4 @@ def main(precision):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -7,13 +7,15 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 
 import simba
 from benchmarks.baseline import NTU, TINY
+from simba.card import read_card
 from simba.deploy.onnx import graph
-from simba.deploy.onnx.export import export_onnx
+from simba.deploy.onnx.export import convert, export_onnx
 from simba.models.architecture import Architecture
-from simba.models.weights import save_tensors
+from simba.models.weights import read_weights, save_tensors
 from tests.support import cli, imported_by, refusal, run
 
 SYNTHETIC = "builtin:synthetic"
@@ -78,6 +80,17 @@ def test_fp16_keeps_its_predictions_and_an_fp32_scan(trained, clips, tmp_path):
     products = {types[node.output[0]] for node in model.graph.node if node.op_type == "MatMul"}
     assert (roots, products) == ({onnx.TensorProto.FLOAT}, {onnx.TensorProto.FLOAT16})
     assert "is in fp16" in refusal("predict", path, SYNTHETIC, "--precision", "fp32")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:onnx.reference.ops.op_sigmoid")
+def test_mamba_may_outgrow_fp16_in_an_export(trained, tmp_path):
+    """ONNX Runtime would widen these operators on a CPU, so ONNX's reference runs them."""
+    source, path = trained / "joint/model.safetensors", tmp_path / "large.safetensors"
+    large = {k: v * 200 if "in_proj" in k else v for k, v in read_weights(source).items()}
+    save_tensors(path, large, read_card(source))
+    exported = convert(path, "fp16", None)
+    (found,) = ReferenceEvaluator(exported.model).run(["logits"], {"clips": exported.clips})
+    np.testing.assert_allclose(found, exported.logits, atol=0.05)
 
 
 @pytest.mark.parametrize(

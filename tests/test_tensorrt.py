@@ -17,7 +17,6 @@ from benchmarks.agreement import TOLERANCE, relative_error, scan_inputs
 from simba import SimbaError
 from simba.deploy.onnx.export import convert
 from simba.deploy.tensorrt import build, cuda, runtime
-from simba.ops.hardware import DTYPES
 from tests.support import cli, imported_by, refusal, require, run
 
 SYNTHETIC = "builtin:synthetic"
@@ -46,18 +45,15 @@ def test_tensorrt_rtx_builds_a_real_engine(trained, tmp_path, precision):
     assert "tensorrt_rtx_bindings" in modules and "torch" not in modules
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_plugin_under_nvidias_own_plugin_code(precision):
+def test_the_plugin_under_nvidias_own_plugin_code():
     require(
         find_spec("tensorrt_lean") and find_spec("triton"), "TensorRT's lean runtime is missing"
     )
-    report = json.loads(
-        run(sys.executable, "-m", "tests.plugin_harness", precision).stdout.splitlines()[-1]
-    )
+    report = json.loads(run(sys.executable, "-m", "tests.plugin_harness").stdout.splitlines()[-1])
     from benchmarks.assemble import assemble
     from simba.ops.scan import gpu, reference
 
-    dtype, device = DTYPES[precision], "cuda" if torch.cuda.is_available() else "cpu"
+    dtype, device = torch.float32, "cuda" if torch.cuda.is_available() else "cpu"
     inputs = scan_inputs(5, 3, 70, dtype, device)
     y = torch.full_like(inputs[0], torch.nan)
     gpu.forward_kernel[tuple(report["grid"])](

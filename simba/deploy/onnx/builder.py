@@ -9,10 +9,6 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 OPSET = 18
 
 
-def tensor_type(dtype: Any) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
 class Builder:
     """`g("Add", x, array)` appends a node and names its output. Arrays become constants."""
 
@@ -39,7 +35,7 @@ class Builder:
         return output or name
 
     def cast(self, x: str, dtype: Any) -> str:
-        return self("Cast", x, to=tensor_type(dtype))
+        return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def silu(self, x: str) -> str:
         return self("Mul", x, self("Sigmoid", x))

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
+import torch
 
 from simba.card import METADATA_KEY, Card, fused_card, read_cards
 from simba.deploy import probes
-from simba.deploy.onnx.graph import build_model
+from simba.deploy.onnx.graph import build_model, weight_bytes
 from simba.deploy.onnx.runtime import PRECISION_KEY, OnnxRuntime
-from simba.deploy.torch_runtime import TorchRuntime
 from simba.errors import SimbaError
 from simba.files import atomic_path
 from simba.models.weights import load_network
+from simba.ops.dispatch import use_kernels
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +36,15 @@ def convert(path: Path, precision: str, streams: Sequence[str] | None) -> Export
     cards = read_cards(path, streams)
     card, dtype = fused_card(cards.values()), DTYPES[precision]
     networks = [load_network(*stream).float() for stream in cards.items()]
-    weights = sum(p.numel() for network in networks for p in network.parameters())
-    if weights * np.dtype(dtype).itemsize > MAX_WEIGHT_BYTES:
+    if sum(weight_bytes(network, dtype) for network in networks) > MAX_WEIGHT_BYTES:
         raise SimbaError(f"{path} has over 2 GB of weights. Export fewer --streams at a time.")
     model = build_model(networks, card, dtype)
     onnx.helper.set_model_props(
         model, {METADATA_KEY: card.model_dump_json(), PRECISION_KEY: precision}
     )
     clips = card.poses.clips(probes.CLIPS, card.input_shape)
-    logits = TorchRuntime(cards, "fp32", "cpu").submit(clips, brief=True)()
+    with use_kernels(False):  # So few clips would not repay compiling them.
+        logits = np.stack([network(torch.from_numpy(clips)) for network in networks], axis=1)
     return Exported(model, card, clips, logits)
 
 

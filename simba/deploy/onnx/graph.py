@@ -162,9 +162,11 @@ class _Writer:
         )
         fp32 = [p.numpy() for p in (-mamba.A_log.exp(), mamba.D, mamba.dt_proj.bias)]
         sequences = u, linear(low_rank, mamba.dt_proj.weight), gate, b, c
-        y = g(scan.NAME, *sequences, *fp32, domain=scan.DOMAIN, **scan.PLUGIN_ATTRIBUTES)
+        # The scan multiplies its inputs, so from here to the norm values can outgrow fp16.
+        wide = [g.cast(sequence, np.float32) for sequence in sequences]
+        y = g(scan.NAME, *wide, *fp32, domain=scan.DOMAIN, **scan.PLUGIN_ATTRIBUTES)
         y = g("Reshape", y, [-1, len(mamba.D)])
-        y = g.cast(g("Gemm", self.weight(mamba.out_proj.weight[order]), y, transB=1), np.float32)
+        y = g("Gemm", mamba.out_proj.weight[order].numpy(), y, transB=1)
         power = g("Add", g("ReduceMean", g("Mul", y, y), [0]), np.float32(block.norm.eps))
         y = g("Mul", g("Div", y, g("Sqrt", power)), block.norm.weight[order, None].numpy())
         return x._replace(name=g("Add", rows, g.cast(y, self.dtype)))
@@ -221,6 +223,13 @@ class _Writer:
         return g("Gemm", g("ReduceMean", x, [2], keepdims=0), *head, transA=1, transB=1)
 
 
+def weight_bytes(network: Simba, dtype: Any) -> int:
+    return sum(
+        weight.numel() * np.dtype(np.float32 if "out_proj" in name else dtype).itemsize
+        for name, weight in network.named_parameters()
+    )
+
+
 def build_model(networks: Sequence[Simba], card: Card, dtype: Any) -> ModelProto:
     """Maps sampled clips to the fused probabilities, and to each stream's logits."""
     g, shape, classes = Builder(), card.input_shape, len(card.classes)
@@ -236,7 +245,7 @@ def build_model(networks: Sequence[Simba], card: Card, dtype: Any) -> ModelProto
     return helper.make_model(
         helper.make_graph(g.nodes, "simba", [described(INPUT, *shape)], outputs, g.initializers),
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(scan.DOMAIN, 1)],
-        functions=[scan.scan_function(dtype)] if card.model.has_scans else [],
+        functions=[scan.scan_function()] if card.model.has_scans else [],
         ir_version=IR_VERSION,
         producer_name="simba-sar",
         producer_version=__version__,

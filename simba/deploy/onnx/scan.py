@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import FunctionProto, GraphProto, TensorProto, helper
 
-from simba.deploy.onnx.builder import OPSET, Builder, tensor_type
+from simba.deploy.onnx.builder import OPSET, Builder
 
 DOMAIN, NAME = "simba", "SelectiveScan"
 INPUTS = ("u", "delta", "gate", "b", "c", "a", "d", "bias")
@@ -26,10 +26,10 @@ def _one_frame(rates: str) -> GraphProto:
     return helper.make_graph(g.nodes, "frame", described(inputs), described(outputs))
 
 
-def scan_function(dtype: Any) -> FunctionProto:
-    """What `simba.ops.scan.selective_scan` computes, in fp32, for sequences of `dtype`."""
+def scan_function() -> FunctionProto:
+    """What `simba.ops.scan.selective_scan` computes, in fp32."""
     g = Builder("scan_", inline_constants=True)
-    u, delta, gate, b, c = (g.cast(name, np.float32) for name in INPUTS[:5])
+    u, delta, gate, b, c = INPUTS[:5]
     raw = g("Add", delta, "bias")
     # ONNX Runtime's own Softplus is not vectorised.
     tail = g("Log", g("Add", g("Exp", g("Neg", g("Abs", raw))), np.float32(1)))
@@ -46,7 +46,7 @@ def scan_function(dtype: Any) -> FunctionProto:
         )
     )
     total = g("Add", g("Squeeze", "sums", [2]), g("Mul", u, "d"))
-    g("Cast", g("Mul", total, g.silu(gate)), to=tensor_type(dtype), output="y")
+    g("Mul", total, g.silu(gate), output="y")
     opsets = [helper.make_opsetid("", OPSET)]
     return helper.make_function(
         DOMAIN, NAME, INPUTS, ["y"], g.nodes, opsets, list(PLUGIN_ATTRIBUTES)

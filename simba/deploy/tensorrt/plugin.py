@@ -4,7 +4,6 @@ The kernel's PTX goes into the engine, which then runs without Python. TensorRT 
 functions' names and annotations, so they must stay as they are.
 """
 
-import tensorrt as trt
 import tensorrt.plugin as trtp
 from tensorrt.plugin import TensorDesc
 
@@ -27,7 +26,7 @@ def launch(
     u: TensorDesc, delta: TensorDesc, gate: TensorDesc, b: TensorDesc, c: TensorDesc,
     a: TensorDesc, d: TensorDesc, bias: TensorDesc, outputs: tuple[TensorDesc], tactic: int,
 ) -> tuple[str, str, trtp.KernelLaunchParams, trtp.SymIntExprs]:  # fmt: skip
-    kernel = scan_kernel({trt.float32: "fp32", trt.float16: "fp16"}[u.dtype])
+    kernel = scan_kernel()
     grid, scalars = grid_and_scalars(u.shape_expr)
     parameters = trtp.KernelLaunchParams()
     parameters.grid_x, parameters.grid_y = grid
