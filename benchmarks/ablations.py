@@ -1,8 +1,9 @@
 """The paper's ablations on NW-UCLA, as a table of means and standard deviations. It resumes.
 
-python -m benchmarks.ablations --seeds 3 --epochs 20 [CONFIG] [key=value ...]
+python -m benchmarks.ablations [--seeds 3] [--epochs 75] [CONFIG] [key=value ...]
 
-CONFIG, nw_ucla_small by default, gives the recipe and the widths; each variant sets its depth.
+CONFIG gives the recipe and the widths; each variant sets its depth. By default it is
+nw_ucla_small, at the learning rate that ten layers need.
 """
 
 import json
@@ -20,6 +21,7 @@ from simba.config import load_config
 from simba.files import write_atomically
 from simba.models.architecture import STREAMS
 
+DEFAULT_CONFIG = "nw_ucla_small", "train.lr=0.025"
 SHIFT_GCN_WIDTH = 64 / 216  # Of Simba's, as in the paper.
 FUSIONS = {"joint": STREAMS[:1], "joint and bone": STREAMS[:2], "four streams": STREAMS}
 
@@ -44,12 +46,12 @@ def _spread(results: list[dict], key: str) -> str:
 @click.command(help=__doc__)
 @click.argument("arguments", nargs=-1)
 @click.option("--seeds", default=3, type=click.IntRange(1))
-@click.option("--epochs", default=20, help="The budget of each stream.")
+@click.option("--epochs", default=75, help="The budget of each stream.")
 @click.option("--jobs", default=1, help="How many runs share the machine.")
 @click.option("--out", default="runs/ablations", type=click.Path(path_type=Path))
 def main(arguments: tuple[str, ...], seeds: int, epochs: int, jobs: int, out: Path) -> None:
     if not arguments or "=" in arguments[0]:
-        arguments = ("nw_ucla_small", *arguments)
+        arguments = (*DEFAULT_CONFIG, *arguments)
     config = load_config(arguments)
     settings, threads = variants(config.model.channels), max(1, (os.cpu_count() or 1) // jobs)
 

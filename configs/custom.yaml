@@ -8,4 +8,4 @@ train:
   passes: null  # As many as make 50 steps an epoch.
   warmup_epochs: 2
   mirror: false  # It would merge classes such as `swipe left` and `swipe right`.
-  distort: false  # Untried on other data than NW-UCLA, and in runs this short.
+  distort: false  # It pays only in longer runs.
