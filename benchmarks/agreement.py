@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from types import ModuleType
 
 import torch
@@ -9,9 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.baseline import Shape, to_baseline_layout, translate, without_cancelled_biases
-from simba.ops import scan
+from simba.ops import conv, scan
 from simba.ops.dispatch import widened
 from simba.ops.norm import BatchNorm
+from simba.ops.products import GpuProduct
 from simba.ops.shifts import reference
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
@@ -54,6 +56,11 @@ def scan_error(kernels: ModuleType, inputs: list[Tensor]) -> float:
     return max(relative_error(*pair) for pair in zip(first, exact, strict=True))
 
 
+def _coarse(x: Tensor) -> Tensor:
+    """Sums of these are exact in bf16, so no rounding flips a later ReLU. Gradients pass."""
+    return x + ((16 * x).round() / 16 - x).detach()
+
+
 # Each takes the ops, three activations, and a norm by joint and one by channel.
 SHIFT_CASES = {
     "shift_joints": lambda ops, x, y, z, p: torch.add(
@@ -66,6 +73,10 @@ SHIFT_CASES = {
         ops.bias_shift_frames_relu(y, p["joint"].bias[:, 0].clone(), shift=False),
     ),
     "identity_side": lambda ops, x, y, z, p: ops.norm_add_relu(x, p["channel"], y, None),
+    "lift": lambda ops, x, y, z, p: ops.norm_add_relu(x, p["joint"], y, None, unshift=True),
+    "temporal": lambda ops, x, y, z, p: ops.norm_add_relu(
+        _coarse(x), p["channel"], y, p["joint"], bias=_coarse(p["channel"].bias[:, 0] - 1)
+    ),
     "everything": lambda ops, x, y, z, p: ops.norm_add_relu(
         x, p["joint"], y, p["channel"], unshift=True, skip=z
     ),
@@ -97,6 +108,61 @@ def shift_error(ops: ModuleType, case: str, *arguments, **options) -> float:
     exact = copy.deepcopy(norms).double(), [x.double() for x in inputs], dy.double()
     pairs = shift_results(ops, case, norms, inputs, dy), shift_results(reference, case, *exact)
     return max(relative_error(*pair) for pair in zip(*pairs, strict=True))
+
+
+def _kernels(op: str) -> ModuleType:
+    return import_module(f"simba.ops.{op}.gpu")
+
+
+def _reference(op: str) -> ModuleType:
+    return import_module(f"simba.ops.{op}.reference")
+
+
+def _members(x: Tensor) -> Tensor:
+    return F.one_hot(torch.arange(x.shape[1]) % 2, 2).to(x.device, widened(x).dtype)
+
+
+# The GPU's other ops. Each has its fast form, its plain form, and for an activation's shape
+# (channels, joints, frames, batch) the shapes of its activations and of its parameters.
+OTHER_OPS = {
+    "convolution": (
+        lambda *inputs: torch.cat(conv.SplitConvSilu.run(_kernels("conv"), *inputs)),
+        lambda *inputs: torch.cat(conv.reference.split_conv_silu(*inputs)),
+        lambda c, v, t, n: ([(t, n, 2 * c * v)], [(4, c * v), (c * v,)]),
+    ),
+    "gate": (
+        lambda x, parts, w: _kernels("gate").blend_with_parts(x, w, parts, _members(x)),
+        lambda x, parts, w: _reference("gate").blend_with_parts(x, w, parts, _members(x)),
+        lambda c, v, t, n: ([(c, v, t * n), (c, 2, t * n)], [(c, 1)]),
+    ),
+    "residual": (
+        lambda *inputs: _kernels("residual").add_rms_norm(*inputs, 1e-5),
+        lambda *inputs: _reference("residual").add_rms_norm(*inputs, 1e-5),
+        lambda c, v, t, n: ([(c, v, t, n), (t, n, v * c)], [(v * c,)]),
+    ),
+    "products": (
+        lambda x, a, b: GpuProduct.run(GpuProduct.run(a, x, x.dtype).T, b.T, x.dtype),
+        lambda x, a, b: (a @ x).T @ b.T,
+        lambda c, v, t, n: ([(c, v * t * n)], [(c + 1, c), (v, c + 1)]),
+    ),
+}
+
+
+def other_op_results(name: str, shape, dtype: torch.dtype, device: str = "cpu") -> tuple:
+    """The fast form's output and gradients, and the inputs and the gradient that gave them."""
+    fast, _, shapes = OTHER_OPS[name]
+    activations, parameters = (
+        [torch.randn(size).to(device, dtype) for size in sizes] for sizes in shapes(*shape)
+    )
+    inputs = [*activations, *map(widened, parameters)]
+    dy = torch.randn_like(fast(*inputs))
+    return output_and_gradients(fast, inputs, dy), inputs, dy
+
+
+def other_op_error(name: str, *arguments) -> float:
+    found, inputs, dy = other_op_results(name, *arguments)
+    exact = output_and_gradients(OTHER_OPS[name][1], [x.double() for x in inputs], dy)
+    return max(relative_error(*pair) for pair in zip(found, exact, strict=True))
 
 
 def network_errors(

@@ -5,60 +5,66 @@ python -m benchmarks.assemble
 
 import re
 import subprocess
+from functools import partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
 import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
+from triton.runtime.jit import JITFunction
 
-from benchmarks.agreement import SHIFT_CASES, shift_operands, shift_results
-from simba.ops.hardware import DTYPES
-from simba.ops.scan import gpu
+from benchmarks import agreement
+from simba.ops import scan
+from simba.ops.scan import gpu as scans
 from simba.ops.shifts import gpu as shifts
 
-TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-SHIFT_VARIANTS = {80: (torch.float32, 1), 90: (torch.bfloat16, 16)}  # A type and a batch size.
+# Triton compiles other code where a size is 1, and where it is a multiple of 16.
+VARIANTS = {80: (torch.float32, (18, 25, 3, 1)), 90: (torch.bfloat16, (32, 25, 4, 16))}
 
 
 def assemble(ptx: str, architecture: str) -> str:
     """NVIDIA's assembler's account of spills and registers."""
+    ptxas = get_ptxas(int(re.sub(r"\D", "", architecture))).path
     with TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
-        command = [triton.knobs.nvidia.ptxas.path, "-v", f"--gpu-name={architecture}", "kernel.ptx"]
+        command = [ptxas, "-v", f"--gpu-name={architecture}", "kernel.ptx"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
     return ", ".join(re.findall(r"\d+ bytes spill stores|\d+ registers", done.stderr))
 
 
-def shift_kernels(capability: int, dtype: torch.dtype, batch: int) -> list:
-    """Runs the shift ops with a `launch` that compiles instead, specialising as Triton does."""
-    compiled = {}
+def compiled_kernels(capability: int, dtype: torch.dtype, shape: tuple[int, ...]) -> list:
+    """Calls every op, with a driver that lets Triton compile as for a launch, and then stop."""
+    compiled, run = {}, JITFunction.run
+    driver = SimpleNamespace(
+        get_current_device=lambda: capability,
+        get_current_stream=lambda _: 0,
+        get_current_target=partial(GPUTarget, "cuda", capability, 32),
+    )
 
-    def compile_only(kernel, _grid, *arguments, **constants) -> None:
-        signature = dict.fromkeys(kernel.arg_names, "constexpr")
-        for name, value in zip(kernel.arg_names, arguments, strict=False):
-            if isinstance(value, torch.Tensor):
-                signature[name] = "*" + TYPE_NAMES[value.dtype]
-            elif value in (None, 1):
-                constants[name] = value
-            else:
-                signature[name] = "i32"
-        binary = gpu.compile_for(capability, kernel, signature, constants)
+    def compile_only(kernel, *arguments, warmup, **options) -> None:
+        binary = run(kernel, *arguments, warmup=True, **options)
         compiled[binary.hash] = binary
 
-    with patch.object(shifts, "launch", compile_only):
-        for case, training in product(SHIFT_CASES, (True, False)):
-            shift_results(shifts, case, *shift_operands((18, 25, 4, batch), dtype, training))
+    triton.runtime.driver.set_active(driver)
+    with patch.object(JITFunction, "run", compile_only):
+        for sequences in (torch.float32, torch.bfloat16, torch.float16):
+            inputs = agreement.scan_inputs(*shape[2:], 1000, sequences)
+            scan.run_backward(scans, scan.run_forward(scans, *inputs), *inputs)
+        for case, training in product(agreement.SHIFT_CASES, (True, False)):
+            agreement.shift_results(shifts, case, *agreement.shift_operands(shape, dtype, training))
+        for name in agreement.OTHER_OPS.keys() - {"products"}:
+            agreement.other_op_results(name, shape, dtype)
     return list(compiled.values())
 
 
 def main() -> None:
-    for capability in (80, 90):
-        scans = product((gpu.forward_kernel, gpu.backward_kernel), ("fp32", "bf16", "fp16"))
-        binaries = [gpu.compile_ahead(kernel, dtype, capability) for kernel, dtype in scans]
-        binaries += shift_kernels(capability, *SHIFT_VARIANTS[capability])
-        for binary in binaries:
+    for capability, variant in VARIANTS.items():
+        for binary in compiled_kernels(capability, *variant):
             ptx = binary.asm["ptx"]
             architecture = re.search(r"\.target (\w+)", ptx)[1]
             print(f"{binary.name} {architecture}: {assemble(ptx, architecture)}")

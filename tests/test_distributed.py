@@ -86,7 +86,7 @@ torch.distributed.init_process_group("gloo")
 torch.manual_seed(0)
 norms, inputs, dy = shift_operands((3, 2, 2, 4), torch.float64, True)
 whole = shift_results(reference, "everything", copy.deepcopy(norms), inputs, dy)
-norms["joint"].ranks = norms["channel"].ranks = 2
+norms["joint"].group = norms["channel"].group = torch.distributed.group.WORLD
 half = lambda x: x.chunk(2, 3)[torch.distributed.get_rank()].contiguous()
 mine = shift_results(gpu, "everything", norms, list(map(half, inputs)), half(dy))
 expected = [*map(half, whole[:4]), *(x / 2 for x in whole[4:8]), *whole[8:]]

@@ -52,5 +52,5 @@ def test_is_a_well_formed_operator():
 def test_triton_kernels_assemble_for_ampere_and_hopper():
     require(find_spec("triton"), "Triton is not installed")
     lines = run(sys.executable, "-m", "benchmarks.assemble").stdout.splitlines()
-    assert len({line.partition(":")[0] for line in lines}) == 7 * 2  # Kernels and architectures.
+    assert len({line.partition(":")[0] for line in lines}) == 14 * 2  # Kernels and architectures.
     assert all(": 0 bytes spill stores" in line for line in lines), lines

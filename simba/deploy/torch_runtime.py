@@ -19,7 +19,7 @@ from simba.ops import hardware
 from simba.ops.cuda_graph import CudaGraph
 from simba.ops.dispatch import use_kernels
 from simba.ops.norm import BatchNorm
-from simba.ops.products import packed
+from simba.ops.products import cast_once, packed
 from simba.ops.teams import start_teams, team_count
 
 TEAM_VALUES, GPU_VALUES = 2**21, 2**26  # In one activation; on a CPU it then stays in the cache.
@@ -43,9 +43,9 @@ def _freeze(network: torch.nn.Module, dtype: torch.dtype) -> None:
     """Does once what each call would otherwise do again, such as autocast's casts."""
     for name, module in network.named_modules():
         if isinstance(module, Pointwise):
-            module.weight.data = module.weight.data.to(dtype)
+            module.weight.data = cast_once(module.weight.data, dtype)
         elif isinstance(module, torch.nn.Linear) and name != "head":
-            weight = module.weight if dtype == torch.float16 else module.weight.to(dtype)
+            weight = module.weight if dtype == torch.float16 else cast_once(module.weight, dtype)
             module.weight = torch.nn.Parameter(packed(weight.data), requires_grad=False)
         elif isinstance(module, Mamba):
             module.frozen_rates = module.rates()

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from simba.ops.gate import blend_with_parts
 from simba.ops.norm import BatchNorm
 from simba.ops.products import mix_channels
 from simba.ops.shifts import ops_for
@@ -80,8 +81,8 @@ class TemporalShift(nn.Module):
     def forward(self, x: Tensor, residual: Tensor, residual_norm: BatchNorm | None) -> Tensor:
         ops = ops_for(x)
         x = every_nth_frame(ops.norm_shift_frames(x, self.norm_in), self.stride)
-        x = ops.bias_shift_frames_relu(self.conv(x), self.bias)
-        return ops.norm_add_relu(x, self.norm_out, residual, residual_norm)
+        x = self.conv(x)
+        return ops.norm_add_relu(x, self.norm_out, residual, residual_norm, bias=self.bias)
 
 
 class PartitionGate(nn.Module):
@@ -101,5 +102,5 @@ class PartitionGate(nn.Module):
     def forward(self, layer_input: Tensor, lifted: Tensor) -> Tensor:
         per_part = self.pool @ layer_input.flatten(2)
         per_part = mix_channels((1 - self.blend) * self.projection, per_part)
-        per_joint = (self.members @ per_part).view(lifted.shape)
-        return torch.addcmul(per_joint, lifted, self.blend.to(lifted.dtype)[..., None, None])
+        blended = blend_with_parts(lifted.flatten(2), self.blend, per_part, self.members)
+        return blended.view(lifted.shape)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from simba.ops.conv import split_conv_silu
-from simba.ops.dispatch import widened
 from simba.ops.products import linear
+from simba.ops.residual import add_rms_norm
 from simba.ops.scan import selective_scan
 
 EXPANSION, STATES, CONV_WIDTH = 2, 16, 4
+RMS_EPSILON = 1e-5
 
 
 class Mamba(nn.Module):
@@ -51,17 +52,17 @@ class IntermediateMamba(nn.Module):
     def __init__(self, channels: int, joints: int) -> None:
         super().__init__()
         self.mamba = Mamba(joints * channels)
-        self.norm = nn.RMSNorm(joints * channels, eps=1e-5)
+        self.norm = nn.RMSNorm(joints * channels, eps=RMS_EPSILON)
 
     def _in_range(self, sequence: Tensor) -> Tensor:
         """The norm that follows hides Mamba's scale, so training can grow it past fp16's range."""
         if sequence.dtype != torch.float16:
-            return widened(self.mamba(sequence))
+            return self.mamba(sequence)
         with torch.autocast(sequence.device.type, enabled=False):
             return self.mamba(sequence.float())
 
     def forward(self, x: Tensor) -> Tensor:
         channels, joints, frames, _ = x.shape
         features = x.transpose(0, 1).reshape(joints * channels, -1).T
-        y = self.norm(self._in_range(features.unflatten(0, (frames, -1))))
-        return x + y.to(x.dtype).unflatten(-1, (joints, channels)).permute(3, 2, 0, 1)
+        y = self._in_range(features.unflatten(0, (frames, -1)))
+        return add_rms_norm(x, y, self.norm.weight, RMS_EPSILON)

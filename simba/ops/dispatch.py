@@ -1,17 +1,17 @@
 """Chooses between the fast kernels and their plain references."""
 
-import os
-import shutil
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
+
+log = logging.getLogger(__name__)
 
 _kernels = ContextVar("kernels", default=True)
 
@@ -38,14 +38,24 @@ def on_cpu_kernels(x: Tensor) -> bool:
 
 
 @cache
-def _triton_works() -> bool:
-    """Windows has no Triton, and Triton builds its launchers with a C compiler."""
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return bool(find_spec("triton") and compiler)
+def triton_works(device: torch.device) -> bool:
+    try:
+        from simba.ops.triton_launch import launch_a_trial
+
+        launch_a_trial(device)
+    except Exception as error:  # Each missing part fails in a way of its own.
+        log.warning(
+            "Triton does not work here, so the GPU runs plain PyTorch operators, which are slower. "
+            "It needs Linux, a C compiler and Python's headers (Python.h). The cause: %s", error,
+        )  # fmt: skip
+        return False
+    return True
 
 
 def on_gpu_kernels(x: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and x.is_cuda and kernels_enabled() and _triton_works()
+    if torch.compiler.is_compiling() or not x.is_cuda:
+        return False
+    return kernels_enabled() and triton_works(x.device)
 
 
 def activation_dtype(x: Tensor) -> torch.dtype:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed import ProcessGroup
 
 from simba.ops.dispatch import widened
 
@@ -20,8 +21,8 @@ class BatchNorm(nn.Module):
 
     running_mean: Tensor
     running_var: Tensor
-    ranks = 1
-    """How many processes pool their batches for the statistics."""
+    group: ProcessGroup | None = None
+    """The processes that pool their clips for the statistics."""
     frozen = False
     """Set for scoring: its tensors will not change again."""
 
@@ -33,8 +34,12 @@ class BatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(channels, joints))
 
     @property
+    def sharing_group(self) -> ProcessGroup | None:
+        return self.group if self.training else None
+
+    @property
     def sharing_ranks(self) -> int:
-        return self.ranks if self.training else 1
+        return 1 if self.sharing_group is None else self.sharing_group.size()
 
     def count(self, x: Tensor) -> int:
         """How many values share one mean, on all ranks together."""
@@ -51,19 +56,19 @@ class BatchNorm(nn.Module):
 
 class _AllReduce(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        total = x.clone(memory_format=torch.contiguous_format)
-        torch.distributed.all_reduce(total)
+    def forward(ctx: Any, x: Tensor, group: ProcessGroup) -> Tensor:
+        ctx.group, total = group, x.clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total, group=group)
         return total
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return _AllReduce.forward(ctx, grad)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _AllReduce.forward(ctx, grad, ctx.group), None
 
 
-def sum_over_ranks(parts: Sequence[Tensor]) -> list[Tensor]:
+def sum_over_ranks(parts: Sequence[Tensor], group: ProcessGroup) -> list[Tensor]:
     """One collective for all the parts."""
-    total = _AllReduce.apply(torch.cat([part.flatten() for part in parts]))
+    total = _AllReduce.apply(torch.cat([part.flatten() for part in parts]), group)
     pieces = total.split([part.numel() for part in parts])
     return [piece.view(part.shape) for piece, part in zip(pieces, parts, strict=True)]
 
@@ -72,8 +77,8 @@ def _batch_statistics(pairs: Sequence[tuple[BatchNorm, Tensor]]) -> list[tuple[T
     local = [
         torch.var_mean(x.reshape(*norm.weight.shape, -1), -1, correction=0) for norm, x in pairs
     ]
-    ranks, dtype = pairs[0][0].ranks, pairs[0][1].dtype
-    if ranks == 1:
+    group, ranks, dtype = pairs[0][0].group, pairs[0][0].sharing_ranks, pairs[0][1].dtype
+    if group is None:
         return local
     # In fp64, because a variance is a small difference of these two.
     moments = [
@@ -81,7 +86,7 @@ def _batch_statistics(pairs: Sequence[tuple[BatchNorm, Tensor]]) -> list[tuple[T
     ]
     return [
         ((square - mean**2).abs().to(dtype), mean.to(dtype))
-        for mean, square in sum_over_ranks(moments)
+        for mean, square in sum_over_ranks(moments, group)
     ]
 
 

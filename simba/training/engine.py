@@ -40,7 +40,8 @@ class Engine:
         self.network = network.to(ranks.device, hardware.parameter_dtype(self.dtype)).train()
         for module in network.modules():
             if isinstance(module, BatchNorm):
-                module.ranks = ranks.count if train.sync_norms else 1
+                shared = ranks.count > 1 and train.sync_norms
+                module.group = torch.distributed.group.WORLD if shared else None
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.dtype == torch.float16)
         # A CPU's fused step rounds the end of a tensor differently, and ZeRO joins the tensors.
         fused = ranks.count == 1 or ranks.device.type != "cpu"

@@ -20,7 +20,7 @@ class Kernel(NamedTuple):
 
 @cache
 def scan_kernel() -> Kernel:
-    compiled = gpu.compile_ahead(gpu.forward_kernel, "fp32", PORTABLE_CAPABILITY)
+    compiled = gpu.compile_forward(PORTABLE_CAPABILITY)
     name, ptx = compiled.metadata.name, compiled.asm["ptx"]
     # Triton appends scratch pointers, which TensorRT does not pass.
     passed = len(gpu.forward_kernel.arg_names) - len(gpu.forward_kernel.constexprs)

@@ -1,9 +1,13 @@
 """Mamba's causal convolution."""
 
+from types import ModuleType
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from simba.ops.conv import reference
-from simba.ops.dispatch import on_cpu_kernels
+from simba.ops.dispatch import KernelFunction, on_cpu_kernels, on_gpu_kernels
 
 
 def split_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
@@ -11,9 +15,34 @@ def split_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Te
 
     `weight` is (channels / 2, 1, taps); the last tap meets the current frame.
     """
-    taps = weight[:, 0].T.contiguous()
+    taps = weight.squeeze(1).T.contiguous()
     if on_cpu_kernels(x):
         from simba.ops.conv import cpu
 
-        return cpu.SplitConvSilu.run(x.contiguous(), taps, bias)
+        return SplitConvSilu.run(cpu, x.contiguous(), taps, bias)
+    if on_gpu_kernels(x):
+        from simba.ops.conv import gpu
+
+        return SplitConvSilu.run(gpu, x.contiguous(), taps, bias)
     return reference.split_conv_silu(x, taps, bias)
+
+
+class SplitConvSilu(KernelFunction):
+    @staticmethod
+    def forward(
+        ctx: Any, kernels: ModuleType, x: Tensor, taps: Tensor, bias: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(x, taps, bias)
+        ctx.kernels = kernels
+        u, gate = (x.new_empty(*x.shape[:2], len(bias)) for _ in range(2))
+        kernels.forward(x, taps, bias, u, gate)
+        return u, gate
+
+    @staticmethod
+    def backward(ctx: Any, du: Tensor, dgate: Tensor) -> tuple[None, Tensor, Tensor, Tensor]:
+        """Each sequence sums the gradient of each tap, then of the bias, in a place of its own."""
+        x, taps, bias = ctx.saved_tensors
+        dx, by_sequence = torch.empty_like(x), taps.new_empty(x.shape[1], len(taps) + 1, len(bias))
+        ctx.kernels.backward(x, taps, bias, du.contiguous(), dgate.contiguous(), dx, by_sequence)
+        sums = by_sequence.sum(0)
+        return None, dx, sums[:-1], sums[-1]

@@ -1,34 +1,21 @@
 """The causal convolution in Numba."""
 
-from typing import Any
-
 import numpy as np
-import torch
 from numba import prange
 from torch import Tensor
 
-from simba.ops.dispatch import KernelFunction
 from simba.ops.numba_activations import sigmoid, silu_slope
 from simba.ops.numba_lanes import LANES, Lanes, keep, read, recall, scratch, write
 from simba.ops.numba_launch import launch
 from simba.ops.numba_math import Array, helper, kernel
 
 
-class SplitConvSilu(KernelFunction):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, taps: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(x, taps, bias)
-        u, gate = (x.new_empty(*x.shape[:2], len(bias)) for _ in range(2))
-        launch(_forward, x, taps, bias, u, gate)
-        return u, gate
+def forward(*tensors: Tensor) -> None:
+    launch(_forward, *tensors)
 
-    @staticmethod
-    def backward(ctx: Any, du: Tensor, dgate: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        x, taps, bias = ctx.saved_tensors
-        dx, by_sequence = torch.empty_like(x), taps.new_zeros(x.shape[1], len(taps) + 1, len(bias))
-        launch(_backward, x, taps, bias, du.contiguous(), dgate.contiguous(), dx, by_sequence)
-        sums = by_sequence.sum(0)
-        return dx, sums[:-1], sums[-1]
+
+def backward(*tensors: Tensor) -> None:
+    launch(_backward, *tensors)
 
 
 @kernel
@@ -71,7 +58,7 @@ def _backward_sequence(
     n: int, x: Array, taps: Array, bias: Array, du: Array, dgate: Array, dx: Array, sums: Array,
     dtotals: Array,
 ) -> None:  # fmt: skip
-    """`sums` gets the gradient of each tap, then of the bias."""
+    sums[:] = 0
     width, count, blocks = len(bias), len(taps), len(dtotals) // len(x)
     for t in range(len(x) - 1, -1, -1):
         for e in range(0, width, LANES):

@@ -1,22 +1,21 @@
 """The selective scan in Triton: sequential in time, with the state in registers.
 
 Arguments run inputs, sizes, outputs, which is the order TensorRT gives a plugin's kernel.
-Loops use `while`, because Triton 3.6's interpreter cannot run a `for` of run-time length.
+The backward keeps the state before each chunk of frames, and computes a chunk's states again.
 """
 
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-BLOCK = 32
-_OPTIONS = {"num_warps": 1, "enable_fp_fusion": True}
+from simba.ops.triton_launch import OPTIONS, launch, read, sigmoid, silu_slope
+
+BLOCK, WARPS, CHUNK = 32, 1, 8
 PTX_VERSION = 80  # Every CUDA 12 and 13 driver reads it.
-_SEQUENCES = ("u", "delta", "gate", "b", "c", "y", "dy", "du", "ddelta", "dgate")
 
 
 def forward(inputs: list[Tensor], y: Tensor) -> None:
@@ -24,46 +23,35 @@ def forward(inputs: list[Tensor], y: Tensor) -> None:
 
 
 def backward(inputs: list[Tensor], dy: Tensor, gradients: list[Tensor]) -> None:
-    a = inputs[5]
-    history = a.new_empty(*dy.shape[:2], a.shape[1], dy.shape[2])
-    _launch(backward_kernel, [*inputs, dy], [*gradients, history])
+    (frames, batch, channels), a = dy.shape, inputs[5]
+    slots = CHUNK + triton.cdiv(frames, CHUNK)
+    history = a.new_empty(batch, triton.cdiv(channels, BLOCK), slots, a.shape[1], BLOCK)
+    _launch(backward_kernel, [*inputs, dy], [*gradients, history], CHUNK=CHUNK)
 
 
 def grid(batch: Any, channels: Any) -> tuple[Any, Any]:
     return batch, (channels + (BLOCK - 1)) // BLOCK
 
 
-def _launch(kernel: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+def _launch(kernel: Any, inputs: list[Tensor], outputs: list[Tensor], **constants: int) -> None:
     (frames, batch, channels), states = inputs[0].shape, inputs[5].shape[1]
-    with torch.cuda.device_of(inputs[0]):
-        kernel[grid(batch, channels)](
-            *inputs, frames, batch, channels, *outputs, STATES=states, BLOCK=BLOCK, **_OPTIONS
-        )
+    launch(
+        kernel, grid(batch, channels), *inputs, frames, batch, channels, *outputs,
+        STATES=states, BLOCK=BLOCK, num_warps=WARPS, **constants,
+    )  # fmt: skip
 
 
-def compile_ahead(kernel: Any, dtype: str, capability: int, states: int = 16) -> Any:
-    """Compiles a kernel without a GPU, for sequences in `fp32`, `fp16` or `bf16`."""
+def compile_forward(capability: int, states: int = 16) -> Any:
+    """Compiles the forward kernel without a GPU, in fp32 and for any sizes."""
     constants = {"STATES": states, "BLOCK": BLOCK}
     signature = {
-        name: ("*" + (dtype if name.removesuffix("_ptr") in _SEQUENCES else "fp32"))
-        if name.endswith("_ptr")
-        else ("constexpr" if name in constants else "i32")
-        for name in kernel.arg_names
+        name: "*fp32" if name.endswith("_ptr") else "constexpr" if name in constants else "i32"
+        for name in forward_kernel.arg_names
     }
-    return compile_for(capability, kernel, signature, constants, **_OPTIONS)
-
-
-def compile_for(
-    capability: int,
-    kernel: Any,
-    signature: dict[str, str],
-    constants: dict[str, Any],
-    **options: Any,
-) -> Any:
     return triton.compile(
-        ASTSource(kernel, signature, constants),
+        ASTSource(forward_kernel, signature, constants),
         target=GPUTarget("cuda", capability, 32),
-        options=options | {"ptx_version": PTX_VERSION},
+        options=OPTIONS | {"num_warps": WARPS, "ptx_version": PTX_VERSION},
     )
 
 
@@ -77,13 +65,20 @@ def _softplus(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _sigmoid(x: tl.tensor) -> tl.tensor:
-    return 1 / (1 + tl.exp(-x))
+def _rates(a_ptr: tl.tensor, e: tl.tensor, inside: tl.tensor, STATES: tl.constexpr) -> tl.tensor:
+    """As (states, channels). In one load Triton would spread a channel's states over threads."""
+    a = read(a_ptr + e * STATES, inside)[None, :].broadcast_to(STATES, e.shape[0])
+    for state in tl.static_range(1, STATES):
+        row = read(a_ptr + e * STATES + state, inside)
+        a = tl.where(tl.arange(0, STATES)[:, None] == state, row[None, :], a)
+    return a
 
 
 @triton.jit
-def _read(pointers: tl.tensor, inside: tl.tensor, like: tl.tensor) -> tl.tensor:
-    return tl.load(pointers, mask=inside, other=0).to(like.dtype)
+def _advanced(
+    state: tl.tensor, a: tl.tensor, step: tl.tensor, u: tl.tensor, b: tl.tensor
+) -> tl.tensor:
+    return tl.exp(step[None, :] * a) * state + (step * u)[None, :] * b[:, None]
 
 
 @triton.jit
@@ -96,20 +91,31 @@ def forward_kernel(
 ) -> None:  # fmt: skip
     e, s = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, STATES)
     inside = e < channels
-    a = tl.load(a_ptr + e[None, :] * STATES + s[:, None], mask=inside[None, :], other=0)
-    d, bias = _read(d_ptr + e, inside, a), _read(bias_ptr + e, inside, a)
+    a = _rates(a_ptr, e, inside, STATES)
+    d, bias = read(d_ptr + e, inside), read(bias_ptr + e, inside)
     state = tl.zeros_like(a)
     row = tl.program_id(0).to(tl.int64)  # frame * batch + sequence
     while row < frames * batch:
         at = row * channels + e
-        u, gate = _read(u_ptr + at, inside, a), _read(gate_ptr + at, inside, a)
-        step = _softplus(_read(delta_ptr + at, inside, a) + bias)
+        u, gate = read(u_ptr + at, inside), read(gate_ptr + at, inside)
+        step = _softplus(read(delta_ptr + at, inside) + bias)
         b = tl.load(b_ptr + row * STATES + s).to(a.dtype)
         c = tl.load(c_ptr + row * STATES + s).to(a.dtype)
-        state = tl.exp(step[None, :] * a) * state + (step * u)[None, :] * b[:, None]
+        state = _advanced(state, a, step, u, b)
         total = tl.sum(state * c[:, None], axis=0) + d * u
-        tl.store(y_ptr + at, total * gate * _sigmoid(gate), mask=inside)
+        tl.store(y_ptr + at, total * gate * sigmoid(gate), mask=inside)
         row += batch
+
+
+@triton.jit
+def _frame_inputs(
+    u_ptr: tl.tensor, delta_ptr: tl.tensor, b_ptr: tl.tensor, bias: tl.tensor, row: tl.tensor,
+    e: tl.tensor, channels: tl.tensor, STATES: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
+    """`u`, the step before its softplus, and `b`."""
+    at, inside = row * channels + e, e < channels
+    b = tl.load(b_ptr + row * STATES + tl.arange(0, STATES)).to(bias.dtype)
+    return read(u_ptr + at, inside), read(delta_ptr + at, inside) + bias, b
 
 
 @triton.jit
@@ -119,56 +125,69 @@ def backward_kernel(
     frames: tl.tensor, batch: tl.tensor, channels: tl.tensor,
     du_ptr: tl.tensor, ddelta_ptr: tl.tensor, dgate_ptr: tl.tensor, db_ptr: tl.tensor,
     dc_ptr: tl.tensor, da_ptr: tl.tensor, dd_ptr: tl.tensor, dbias_ptr: tl.tensor,
-    history_ptr: tl.tensor, STATES: tl.constexpr, BLOCK: tl.constexpr,
+    history_ptr: tl.tensor, STATES: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr,
 ) -> None:  # fmt: skip
     sequence, block = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     e, s = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, STATES)
-    inside = e < channels
-    a = tl.load(a_ptr + e[None, :] * STATES + s[:, None], mask=inside[None, :], other=0)
-    d, bias = _read(d_ptr + e, inside, a), _read(bias_ptr + e, inside, a)
-    history = history_ptr + s[:, None] * channels + e[None, :]
+    inside, chunks = e < channels, (frames + CHUNK - 1) // CHUNK
+    a = _rates(a_ptr, e, inside, STATES)
+    d, bias = read(d_ptr + e, inside), read(bias_ptr + e, inside)
+    # This program's slots: the states within one chunk, then the state before each chunk.
+    slot, own = STATES * BLOCK, (sequence * tl.num_programs(1) + block) * (CHUNK + chunks)
+    # Vector loads would give the history another layout than the state's, and cost barriers.
+    places = tl.multiple_of(s[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :], [1, 1])
+    history = history_ptr + own * slot + places
 
-    state, row = tl.zeros_like(a), sequence
-    while row < frames * batch:
-        tl.store(history + row * STATES * channels, state, mask=inside[None, :])
-        at = row * channels + e
-        u = _read(u_ptr + at, inside, a)
-        step = _softplus(_read(delta_ptr + at, inside, a) + bias)
-        b = tl.load(b_ptr + row * STATES + s).to(a.dtype)
-        state = tl.exp(step[None, :] * a) * state + (step * u)[None, :] * b[:, None]
-        row += batch
-    tl.debug_barrier()  # Another thread may read back what this one stored.
+    state, t = tl.zeros_like(a), 0
+    while t < (chunks - 1) * CHUNK:
+        if t % CHUNK == 0:
+            tl.store(history + (CHUNK + t // CHUNK) * slot, state)
+        row = t * batch + sequence
+        u, raw, b = _frame_inputs(u_ptr, delta_ptr, b_ptr, bias, row, e, channels, STATES)
+        state = _advanced(state, a, _softplus(raw), u, b)
+        t += 1
+    tl.store(history + (CHUNK + chunks - 1) * slot, state)
 
     dstate, da = tl.zeros_like(a), tl.zeros_like(a)
     dd, dbias = tl.zeros_like(d), tl.zeros_like(d)
-    while row > sequence:
-        row -= batch
-        at = row * channels + e
-        u, gate = _read(u_ptr + at, inside, a), _read(gate_ptr + at, inside, a)
-        raw, dy = _read(delta_ptr + at, inside, a) + bias, _read(dy_ptr + at, inside, a)
-        b = tl.load(b_ptr + row * STATES + s).to(a.dtype)
-        c = tl.load(c_ptr + row * STATES + s).to(a.dtype)
-        before = _read(history + row * STATES * channels, inside[None, :], a)
-        step, opening = _softplus(raw), _sigmoid(gate)
+    first = t
+    while first >= 0:
+        tl.debug_barrier()  # Another thread may read back what this one stored.
+        state, t = tl.load(history + (CHUNK + first // CHUNK) * slot), first
+        while t < tl.minimum(first + CHUNK, frames):
+            tl.store(history + (t - first) * slot, state)
+            row = t * batch + sequence
+            u, raw, b = _frame_inputs(u_ptr, delta_ptr, b_ptr, bias, row, e, channels, STATES)
+            state = _advanced(state, a, _softplus(raw), u, b)
+            t += 1
+        tl.debug_barrier()
+        while t > first:
+            t -= 1
+            row = t * batch + sequence
+            at = row * channels + e
+            u, raw, b = _frame_inputs(u_ptr, delta_ptr, b_ptr, bias, row, e, channels, STATES)
+            gate, dy = read(gate_ptr + at, inside), read(dy_ptr + at, inside)
+            c = tl.load(c_ptr + row * STATES + s).to(a.dtype)
+            before, step = tl.load(history + (t - first) * slot), _softplus(raw)
 
-        total = tl.sum(state * c[:, None], axis=0) + d * u
-        dgate = dy * total * opening * (1 + gate * (1 - opening))
-        dtotal = dy * gate * opening
-        dstate += dtotal[None, :] * c[:, None]
-        partial = (block * frames * batch + row) * STATES + s
-        tl.store(db_ptr + partial, tl.sum(dstate * (step * u)[None, :], axis=1))
-        tl.store(dc_ptr + partial, tl.sum(state * dtotal[None, :], axis=1))
-        ddrive = tl.sum(dstate * b[:, None], axis=0)
-        dstate *= tl.exp(step[None, :] * a)
-        dexponent = dstate * before
-        draw = (tl.sum(dexponent * a, axis=0) + ddrive * u) * _sigmoid(raw)
-        tl.store(du_ptr + at, ddrive * step + dtotal * d, mask=inside)
-        tl.store(ddelta_ptr + at, draw, mask=inside)
-        tl.store(dgate_ptr + at, dgate, mask=inside)
-        da += dexponent * step[None, :]
-        dd += dtotal * u
-        dbias += draw
-        state = before
+            total = tl.sum(state * c[:, None], axis=0) + d * u
+            dtotal = dy * gate * sigmoid(gate)
+            dstate += dtotal[None, :] * c[:, None]
+            partial = (block * frames * batch + row) * STATES + s
+            tl.store(db_ptr + partial, tl.sum(dstate * (step * u)[None, :], axis=1))
+            tl.store(dc_ptr + partial, tl.sum(state * dtotal[None, :], axis=1))
+            ddrive = tl.sum(dstate * b[:, None], axis=0)
+            dstate *= tl.exp(step[None, :] * a)
+            dexponent = dstate * before
+            draw = (tl.sum(dexponent * a, axis=0) + ddrive * u) * sigmoid(raw)
+            tl.store(du_ptr + at, ddrive * step + dtotal * d, mask=inside)
+            tl.store(ddelta_ptr + at, draw, mask=inside)
+            tl.store(dgate_ptr + at, dy * total * silu_slope(gate), mask=inside)
+            da += dexponent * step[None, :]
+            dd += dtotal * u
+            dbias += draw
+            state = before
+        first -= CHUNK
 
     at = sequence * channels + e
     tl.store(da_ptr + at[None, :] * STATES + s[:, None], da, mask=inside[None, :])

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributed import ProcessGroup
 
 from simba.ops.dispatch import KernelFunction
 from simba.ops.norm import BatchNorm, sum_over_ranks
@@ -51,21 +52,23 @@ def _gradient_sums(norm: Norm) -> np.ndarray:
     return np.zeros((2, *norm.bias.shape), norm.bias.dtype)
 
 
-def _launch_passes(kernel: Any, sums: list[np.ndarray], ranks: int, *arguments: Any) -> None:
+def _launch_passes(
+    kernel: Any, sums: list[np.ndarray], group: ProcessGroup | None, *arguments: Any
+) -> None:
     """Runs a kernel that fills `sums` and then uses them; in between, ranks add theirs up."""
-    if ranks == 1:
+    if group is None:
         launch(kernel, kernels.SUM | kernels.APPLY, *arguments)
         return
     launch(kernel, kernels.SUM, *arguments)
-    totals = sum_over_ranks([torch.from_numpy(part) for part in sums])
+    totals = sum_over_ranks([torch.from_numpy(part) for part in sums], group)
     for part, total in zip(sums, totals, strict=True):
         part[...] = total.numpy()
     launch(kernel, kernels.APPLY, *arguments)
 
 
-def _mean_over_ranks(sums: np.ndarray, ranks: int) -> Tensor:
-    """The weight's and bias's gradients, which DDP would average in any case."""
-    return torch.from_numpy(sums if ranks == 1 else sums / ranks)
+def _mean_over_ranks(sums: np.ndarray, group: ProcessGroup | None) -> Tensor:
+    """The weight's and bias's gradients, which all of the ranks will add up again."""
+    return torch.from_numpy(sums if group is None else sums / group.size())
 
 
 def _shifted(x: Tensor, scale: Tensor) -> Tensor:
@@ -98,14 +101,14 @@ class _ShiftJointsMix(KernelFunction):
 class _ShiftFrames(KernelFunction):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor, norm: Norm, ranks: int,
-        floor: float, shift: bool,
+        ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor, norm: Norm,
+        group: ProcessGroup | None, floor: float, shift: bool,
     ) -> Tensor:  # fmt: skip
-        ctx.settings, ctx.ranks = (norm, x.shape[3] * shift, norm.bias.dtype.type(floor)), ranks
+        ctx.settings, ctx.group = (norm, x.shape[3] * shift, norm.bias.dtype.type(floor)), group
         y = _empty_like(x)
         ctx.save_for_backward(y if weight is None else x, weight, bias)
         _launch_passes(
-            kernels.shift_frames, [norm.moments], ranks, _rows(x), *ctx.settings, _rows(y)
+            kernels.shift_frames, [norm.moments], group, _rows(x), *ctx.settings, _rows(y)
         )
         return y
 
@@ -114,10 +117,10 @@ class _ShiftFrames(KernelFunction):
         x, weight, bias = ctx.saved_tensors
         dx, sums = _empty_like(x), _gradient_sums(ctx.settings[0])
         _launch_passes(
-            kernels.shift_frames_backward, [sums], ctx.ranks,
+            kernels.shift_frames_backward, [sums], ctx.group,
             _rows(x), *ctx.settings, _rows(dy), sums, _rows(dx),
         )  # fmt: skip
-        dweight, dbias = _mean_over_ranks(sums, ctx.ranks)
+        dweight, dbias = _mean_over_ranks(sums, ctx.group)
         return dx, None if weight is None else dweight, dbias.view_as(bias), None, None, None, None
 
 
@@ -125,13 +128,13 @@ class _NormAddRelu(KernelFunction):
     @staticmethod
     def forward(
         ctx: Any, main: Tensor, side: Tensor, skip: Tensor | None,
-        norms: tuple[Norm, Norm], ranks: int, unshift: bool, *affines: Tensor,
+        norms: tuple[Norm, Norm], group: ProcessGroup | None, unshift: bool, *affines: Tensor,
     ) -> Tensor:  # fmt: skip
         ctx.save_for_backward(main, side, *affines)
-        ctx.norms, ctx.ranks, ctx.unshift, ctx.has_skip = norms, ranks, unshift, skip is not None
+        ctx.norms, ctx.group, ctx.unshift, ctx.has_skip = norms, group, unshift, skip is not None
         y, rows = _empty_like(main), _rows(main)
         _launch_passes(
-            kernels.norm_add_relu, [norm.moments for norm in norms], ranks,
+            kernels.norm_add_relu, [norm.moments for norm in norms], group,
             rows, norms[0], _rows(side), norms[1], unshift,
             rows[:0] if skip is None else _rows(skip), _rows(y),
         )  # fmt: skip
@@ -143,12 +146,12 @@ class _NormAddRelu(KernelFunction):
         dmain, dside = _empty_like(main), _empty_like(side)
         sums = [_gradient_sums(norm) for norm in ctx.norms]
         _launch_passes(
-            kernels.norm_add_relu_backward, sums, ctx.ranks,
+            kernels.norm_add_relu_backward, sums, ctx.group,
             _rows(main), ctx.norms[0], _rows(side), ctx.norms[1], ctx.unshift,
             _rows(dy), *sums, _rows(dmain), _rows(dside),
         )  # fmt: skip
         daffines = [
-            grad for pair in sums if pair.size for grad in _mean_over_ranks(pair, ctx.ranks)
+            grad for pair in sums if pair.size for grad in _mean_over_ranks(pair, ctx.group)
         ]
         return dmain, dside, dy if ctx.has_skip else None, None, None, None, *daffines
 
@@ -159,11 +162,11 @@ def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, 
 
 def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
     arrays = _norm_arrays(norm, x)
-    return _ShiftFrames.run(x, norm.weight, norm.bias, arrays, norm.sharing_ranks, -np.inf, shift)
+    return _ShiftFrames.run(x, norm.weight, norm.bias, arrays, norm.sharing_group, -np.inf, shift)
 
 
 def bias_shift_frames_relu(x: Tensor, bias: Tensor, shift: bool = True) -> Tensor:
-    return _ShiftFrames.run(x, None, bias, _bias_only(as_array(bias)[:, None]), 1, 0.0, shift)
+    return _ShiftFrames.run(x, None, bias, _bias_only(as_array(bias)[:, None]), None, 0.0, shift)
 
 
 def norm_add_relu(
@@ -172,12 +175,15 @@ def norm_add_relu(
     side: Tensor,
     side_norm: BatchNorm | None,
     *,
+    bias: Tensor | None = None,
     unshift: bool = False,
     skip: Tensor | None = None,
 ) -> Tensor:
+    if bias is not None:
+        main = bias_shift_frames_relu(main, bias)
     arrays = _norm_arrays(main_norm, main)
     side_arrays = _norm_arrays(side_norm, side) if side_norm else _bias_only(arrays.bias[:0])
     learning = [norm for norm in (main_norm, side_norm) if norm and not norm.frozen]
     affines = [tensor for norm in learning for tensor in (norm.weight, norm.bias)]
-    norms, ranks = (arrays, side_arrays), main_norm.sharing_ranks
-    return _NormAddRelu.run(main, side, skip, norms, ranks, unshift, *affines)
+    norms, group = (arrays, side_arrays), main_norm.sharing_group
+    return _NormAddRelu.run(main, side, skip, norms, group, unshift, *affines)

@@ -58,7 +58,7 @@ def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, 
     A shortcut that reads the second result lets a kernel add both gradients in one pass.
     """
     shifted = (_Shift.apply(x, True, 1) * scale[..., None, None]).to(x.dtype)
-    return mix_channels(weight.to(x.dtype), shifted), x
+    return mix_channels(weight, shifted), x
 
 
 def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
@@ -78,10 +78,16 @@ def norm_add_relu(
     side: Tensor,
     side_norm: BatchNorm | None,
     *,
+    bias: Tensor | None = None,
     unshift: bool = False,
     skip: Tensor | None = None,
 ) -> Tensor:
-    """`relu(main_norm(main) + side_norm(side)) + skip`; `unshift` first undoes the joint shift."""
+    """`relu(main_norm(main) + side_norm(side)) + skip`.
+
+    First, `bias` takes main through `bias_shift_frames_relu`, and `unshift` undoes the joint shift.
+    """
+    if bias is not None:
+        main = bias_shift_frames_relu(main, bias)
     if unshift:
         main = _Shift.apply(main, True, -1)
     if side_norm is None:
