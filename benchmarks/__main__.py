@@ -10,8 +10,8 @@ import torch
 from tabulate import tabulate
 
 from benchmarks import command_line, scan_timing, speed
-from benchmarks.baseline import SHAPES
 from benchmarks.contenders import CONTENDERS
+from benchmarks.shapes import SHAPES
 
 TASKS = ("train", "score", "scan", "commands", "whole-run")
 # One clip, the paper's batch and an awkward one. On a CPU the NTU baseline needs 0.9 GB a clip.

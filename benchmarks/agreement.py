@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.baseline import Shape, to_baseline_layout, translate, without_cancelled_biases
+from benchmarks.shapes import Shape
 from simba.ops import conv, scan
 from simba.ops.dispatch import widened
 from simba.ops.norm import BatchNorm
@@ -166,28 +166,29 @@ def other_op_error(name: str, *arguments) -> float:
 
 
 def network_errors(
-    shape: Shape, dtype: torch.dtype, training: bool, device: str = "cpu"
+    shape: Shape, dtype: torch.dtype, training: bool, device: str = "cpu", count: int = 3
 ) -> dict[str, float]:
-    """Our network against the baseline: the largest relative error of each kind.
+    """Our network against the plain one: the largest relative error of each kind.
 
     The baseline runs in fp64, because in fp32 its own NTU logits are off by 3e-4 in training mode.
     """
-    clips, labels = shape.clips(3).to(dtype), torch.arange(3)
+    clips, labels = shape.clips(count).to(dtype), torch.arange(count) % shape.classes
     ours, baseline = shape.twins(clips)
-    found = ours.to(device).train(training)(clips.to(device)).cpu()
-    expected = baseline.double().train(training)(to_baseline_layout(clips).double())
+    clips, labels = clips.to(device), labels.to(device)
+    found = ours.to(device).train(training)(clips)
+    expected = baseline.to(device, torch.float64).train(training)(clips.double())
     assert 0.1 < expected.std() < 1000, "these logits would make the comparison vacuous"
     for logits in (found, expected):
         F.cross_entropy(logits, labels).backward()
-    gradients = translate({name: p.grad for name, p in baseline.named_parameters()}, shape)
+    gradients = {name: p.grad for name, p in baseline.named_parameters()}
     assert gradients.keys() == dict(ours.named_parameters()).keys()
     # Some gradients are zero but for rounding, so those count against the typical size.
     typical = torch.stack([gradient.norm() for gradient in gradients.values()]).median()
     errors = [
-        (p.grad.cpu() - gradients[name]).norm() / gradients[name].norm().maximum(typical)
+        (p.grad - gradients[name]).norm() / gradients[name].norm().maximum(typical)
         for name, p in ours.named_parameters()
     ]
-    state = translate(without_cancelled_biases(baseline.state_dict()), shape)
+    state = baseline.state_dict()
     return {
         "logits": relative_error(found, expected),
         "gradients": torch.stack(errors).max().item(),

@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks import speed
-from benchmarks.baseline import NW_UCLA, REFERENCE_FOLDER
 from benchmarks.commands import timed
 from benchmarks.contenders import Trial
+from benchmarks.reference_data import NW_UCLA_DATA
+from benchmarks.shapes import NW_UCLA
 from simba.card import MODEL_FILE
 from simba.data.synthetic import animate
 
@@ -49,7 +50,7 @@ def training(device: str, rounds: int) -> list[dict]:
     with TemporaryDirectory() as folder:
         row = _row(
             "train nw_ucla, 2 epochs", "train", "nw_ucla", "streams=[joint]", "train.epochs=2",
-            f"data.path={REFERENCE_FOLDER / 'data/all_sqe.zip'}", f"out={folder}/run",
+            NW_UCLA_DATA, f"out={folder}/run",
             NUMBA_CACHE_DIR=f"{folder}/cache", TRITON_CACHE_DIR=f"{folder}/cache",
         )  # fmt: skip
         last = json.loads(Path(folder, "run/joint/metrics.jsonl").read_text().splitlines()[-1])

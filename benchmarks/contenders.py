@@ -11,14 +11,16 @@ import torch
 import torch.nn.functional as F
 
 import simba
-from benchmarks.baseline import Shape, plain_simba, to_baseline_layout
+from benchmarks import plain_model
+from benchmarks.shapes import Shape
 from simba.card import MODEL_FILE, read_card
 from simba.deploy.runtime import logits_of
 from simba.models.streams import DeriveStream
-from simba.models.weights import load_network, save_tensors
+from simba.models.weights import load_network, read_weights, save_tensors
 from simba.ops import hardware, scan
 
 LEARNING_RATE = 1e-4  # Small, so that repeated steps on one batch stay well-behaved.
+# The GPU peer has mamba-ssm's scan or, where that is not installed, ours.
 _PEERS_SCAN = (
     torch.compiler.disable(scan.mamba_ssm.selective_scan)
     if find_spec("mamba_ssm")
@@ -35,13 +37,12 @@ class Trial:
     folder: Path
 
     def prepare(self) -> None:
-        """Writes one set of weights in both forms, and one batch."""
+        """Writes one set of weights and one batch."""
         torch.manual_seed(0)
         clips = self.shape.clips(self.batch)
         stream = DeriveStream("joint", self.shape.card().signature.layout.parents)
-        ours, baseline = self.shape.twins(stream(clips))
+        ours, _ = self.shape.twins(stream(clips))
         save_tensors(self.folder / MODEL_FILE, ours.state_dict(), self.shape.card())
-        torch.save(baseline.state_dict(), self.folder / "baseline.pt")
         torch.save(clips, self.folder / "clips.pt")
 
     def batch_and_labels(self) -> tuple[torch.Tensor, torch.Tensor]:
@@ -53,33 +54,20 @@ Step = Callable[[], np.ndarray]
 """Gives the loss in training, and the logits in scoring."""
 
 
-def _mamba_with_a_kernel(mamba: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
-    """The baseline's block on mamba-ssm's scan or, where that is not installed, on ours."""
-    u, gate = mamba.in_proj(x).chunk(2, dim=-1)
-    u = F.silu(mamba.conv1d(u.mT)[..., : x.shape[1]].mT)
-    low_rank, b, c = mamba.x_proj(u).split(mamba.splits, dim=-1)
-    sequences = (
-        s.transpose(0, 1) for s in (u, F.linear(low_rank, mamba.dt_proj.weight), gate, b, c)
-    )
-    y = _PEERS_SCAN(*sequences, -mamba.A_log.exp(), mamba.D, mamba.dt_proj.bias)
-    return mamba.out_proj(y.transpose(0, 1))
-
-
 def baseline(trial: Trial, precision: str, compiled: bool, scan_kernel: bool = False) -> Step:
-    model = trial.shape.baseline()
-    model.load_state_dict(torch.load(trial.folder / "baseline.pt"))
+    model = trial.shape.plain()
+    model.load_state_dict(read_weights(trial.folder / MODEL_FILE))
     model.to(trial.device).train(trial.task == "train")
-    if scan_kernel:
-        plain_simba().Mamba.forward = _mamba_with_a_kernel
     if compiled:
-        # Unrolled over time, the scan takes the compiler many minutes.
-        plain_simba().selective_scan = torch.compiler.disable(plain_simba().selective_scan)
+        # Unrolled over time, the plain scan takes the compiler many minutes.
+        apart = _PEERS_SCAN if scan_kernel else torch.compiler.disable(plain_model.scan)
+        plain_model.Mamba.scan = staticmethod(apart)
         torch._dynamo.config.recompile_limit = 64
         for layer in model.layers:
             layer.compile(dynamic=False)
     clips, labels = trial.batch_and_labels()
     parents = trial.shape.card().signature.layout.parents
-    clips = to_baseline_layout(DeriveStream("joint", parents)(clips))
+    clips = DeriveStream("joint", parents)(clips)
     optimizer = torch.optim.SGD(
         model.parameters(), LEARNING_RATE, momentum=0.9, nesterov=True, weight_decay=4e-4
     )
@@ -111,15 +99,14 @@ def ours(trial: Trial, precision: str) -> Step:
     path = trial.folder / MODEL_FILE
     if trial.task == "score":
         return _scorer(trial, path, precision=precision, device=trial.device)
-    from simba.settings import Config
-    from simba.training.launchers import engine_factory
+    from simba.training.engine import Engine
     from simba.training.ranks import Ranks
 
     hardware.keep_freed_memory()
     card, (clips, labels) = read_card(path), trial.batch_and_labels()
-    settings = card.train.model_copy(update={"precision": precision})
-    make_engine = engine_factory(Config(train=settings), Ranks())
-    engine = make_engine(load_network(path, card).requires_grad_())
+    settings = card.train.model_copy(update={"precision": precision, "batch_size": trial.batch})
+    network = load_network(path, card).requires_grad_()
+    engine = Engine(network, Ranks(torch.device(trial.device)), settings)
     return lambda: engine.step(clips.to(trial.device), labels, LEARNING_RATE)[0].cpu().numpy()
 
 

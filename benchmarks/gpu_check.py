@@ -2,54 +2,76 @@
 
 python -m benchmarks.gpu_check --out gpu_check.json
 
-It runs from the source tree and needs no network. `--rehearse` runs it on the CPU, at a tiny size.
+It needs no network; `benchmarks.pack` prepares it for a machine without one. A check that could
+not run has failed. `--rehearse` runs it on the CPU, at a tiny size.
 """
 
 import json
+import os
+import subprocess
+import sys
 import time
-import traceback
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
+import psutil
 import torch
 
 from benchmarks import speed
-from benchmarks.gpu_checks import CHECKS, NotHere, Setting
+from benchmarks.gpu_checks import CHECKS
+from benchmarks.gpu_checks.setting import ROOT
 from simba.files import write_atomically
 
-BUDGET_SECONDS = 390  # No check starts later, which keeps the whole under 8 minutes.
+
+def run_apart(name: str, device: str, folder: Path, deadline: float) -> dict:
+    """A fault on a GPU spoils its process, and a hang must not use up a rare machine's time."""
+    if deadline <= 0:
+        return {"status": "failed", "result": f"There was no time left. Run it with --only {name}."}
+    command = [sys.executable, "-m", "benchmarks.gpu_checks", name, device, folder]
+    with (folder / f"{name}.log").open("w+") as log:
+        process = psutil.Popen(command, cwd=ROOT, stdout=log, stderr=subprocess.STDOUT)
+        try:
+            failure = process.wait(deadline) and f"It ended with the status {process.wait()}."
+        except psutil.TimeoutExpired:
+            failure = f"It missed its deadline of {deadline:.0f} s."
+            for member in (*process.children(recursive=True), process):
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+        log.seek(0)
+        if failure:
+            return {"status": "failed", "result": f"{failure}\n{log.read()[-6000:]}"}
+    return {"status": "passed", "result": json.loads((folder / f"{name}.json").read_text())}
 
 
 @click.command(help=__doc__)
 @click.option("--out", default="gpu_check.json", type=click.Path(path_type=Path))
 @click.option("--rehearse", is_flag=True)
 @click.option("--only", multiple=True, type=click.Choice(CHECKS))
-def main(out: Path, rehearse: bool, only: tuple[str, ...]) -> None:
+@click.option("--leave-out", multiple=True, type=click.Choice(CHECKS), help="The results say so.")
+@click.option("--deadline", default=240.0, show_default=True, help="Seconds for each check.")
+@click.option("--minutes", default=30.0, show_default=True, help="For all of them.")
+def main(out, rehearse, only, leave_out, deadline, minutes) -> None:
     if not rehearse and not torch.cuda.is_available():
         raise click.ClickException("PyTorch sees no GPU. --rehearse runs the logic on the CPU.")
-    device, started = "cpu" if rehearse else "cuda", time.monotonic()
-    checks: dict[str, dict] = {}
+    device, end = "cpu" if rehearse else "cuda", time.monotonic() + 60 * minutes
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
+    if rehearse:
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
+    names, checks = only or [name for name in CHECKS if name not in leave_out], {}
+    results = {
+        "hardware": speed.hardware(device),
+        "left out": [name for name in CHECKS if name not in names],
+        "checks": checks,
+    }
     with TemporaryDirectory() as folder:
-        for name in only or CHECKS:
+        for name in names:
             begun = time.monotonic()
-            try:
-                if begun - started > BUDGET_SECONDS:
-                    raise NotHere(f"out of time; run it with --only {name}")
-                torch.manual_seed(0)
-                checks[name] = {
-                    "status": "passed",
-                    "result": CHECKS[name](Setting(device, Path(folder))),
-                }
-            except NotHere as reason:
-                checks[name] = {"status": "skipped", "result": str(reason)}
-            except Exception:  # The other checks still get their turn on a rare GPU.
-                checks[name] = {"status": "failed", "result": traceback.format_exc()}
+            checks[name] = run_apart(name, device, Path(folder), min(deadline, end - begun))
             checks[name]["seconds"] = round(time.monotonic() - begun, 1)
             print(name, *checks[name].values(), flush=True)
-            write_atomically(
-                out, json.dumps({"hardware": speed.hardware(device), "checks": checks}, indent=2)
-            )
+            write_atomically(out, json.dumps(results, indent=2))
     if failed := [name for name, check in checks.items() if check["status"] == "failed"]:
         raise click.ClickException(f"Failed: {', '.join(failed)}")
 

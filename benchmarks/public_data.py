@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from benchmarks.baseline import REFERENCE_FOLDER
+from benchmarks.reference_data import REFERENCE_FOLDER
 
 SBU_FOLDS = ((1, 9, 15, 19), (5, 7, 10, 16), (2, 3, 20, 21), (4, 6, 8, 11), (12, 13, 14, 17, 18))
 _LIMBS = [

@@ -1,74 +1,69 @@
-"""Times training on one and two CPU ranks, with shared and with per-rank norm statistics.
+"""Times `accelerate launch` on one and on two CPU ranks of one thread each, start-up included.
 
 python -m benchmarks.scaling
 """
 
-import json
 import os
 import subprocess
 import sys
+import time
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
+import click
+import numpy as np
 from tabulate import tabulate
 
-from benchmarks.baseline import SHAPES
-from simba.ops.norm import BatchNorm
+from benchmarks.commands import simba
+from benchmarks.ntu_files import performance, sample_names
+from benchmarks.reference_data import NW_UCLA_DATA
 
 LAUNCH = Path(__file__).parents[1] / "launch"
-PAPER_MODEL = [
-    *("nw_ucla", "data.path=builtin:synthetic", "streams=joint", "score=false"),
-    *("train.passes=1", "train.epochs=2", "train.max_steps=22", "checkpoint_seconds=3600"),
-]
+JOBS = {
+    "nw_ucla": ["nw_ucla", NW_UCLA_DATA, "train.max_steps=75"],
+    "ntu": ["ntu60_xsub", "data.path=ntu.simba", "streams=joint", "train.max_steps=24"],
+    "one_piece": ["nw_ucla", NW_UCLA_DATA, "streams=joint", "train.max_steps=75"],
+}
 
 
-def clips_per_second(settings: str, ranks: int, *overrides: str) -> float:
-    """Of the seven steps after the first epoch, with one thread for each rank."""
+def prepare_ntu(folder: Path) -> None:
+    """Generated clips of NTU's shape. A step's time does not depend on what they show."""
+    (folder / "ntu").mkdir()
+    random = np.random.default_rng(0)
+    for name, label in islice(sample_names(60), 480):
+        (folder / f"ntu/{name}.skeleton").write_text(performance(label, random, persons=2))
+    simba("prepare", folder / "ntu", "--out", folder / "ntu.simba")
+
+
+def seconds(folder: Path, settings: str, ranks: int, *arguments: str) -> float:
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with TemporaryDirectory() as out:
+        started = time.monotonic()
         subprocess.run(
             [
-                *(sys.executable, "-m", "accelerate.commands.launch"),
-                *("--config_file", LAUNCH / f"{settings}.yaml", "--num_processes", str(ranks)),
-                *(LAUNCH / "train.py", *PAPER_MODEL, f"out={out}", *overrides),
+                *(sys.executable, "-m", "accelerate.commands.launch", f"--num_processes={ranks}"),
+                *(f"--config_file={LAUNCH / settings}.yaml", LAUNCH / "train.py", *arguments),
+                *("score=false", f"out={out}"),
             ],
-            env=os.environ
-            | {
-                "OMP_NUM_THREADS": "1",
-                "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            },
-            check=True,
-            capture_output=True,
-        )
-        last = Path(out, "joint", "metrics.jsonl").read_text().splitlines()[-1]
-    return json.loads(last)["clips_per_second"]
+            cwd=folder, env=os.environ | {"OMP_NUM_THREADS": "1", "PATH": path},
+            check=True, capture_output=True,
+        )  # fmt: skip
+        return time.monotonic() - started
 
 
-def collectives(model: str) -> list[object]:
-    """Counts what one step would send, on the CPU kernels."""
-    network, sent = SHAPES[model].ours(), []
-    for module in network.modules():
-        if isinstance(module, BatchNorm):
-            module.ranks = 2
-    with patch("torch.distributed.all_reduce", lambda x: sent.append(x.mul_(2).nbytes)):
-        logits = network(SHAPES[model].clips(2))
-        forward = len(sent)
-        logits.sum().backward()
-    gradients = sum(parameter.nbytes for parameter in network.parameters())
-    return [model, forward, len(sent) - forward, sum(sent) / 1e6, gradients / 1e6]
-
-
-def main() -> None:
-    headers = ["", "norms, forward", "norms, backward", "norms, MB", "gradients, MB"]
-    print(tabulate(map(collectives, ("nw_ucla", "ntu")), headers, "github", floatfmt=".1f"))
-    rates = {
-        "1 rank": clips_per_second("ddp", 1),
-        "2 ranks, DDP": clips_per_second("ddp", 2),
-        "2 ranks, DDP, per-rank statistics": clips_per_second("ddp", 2, "train.sync_norms=false"),
-        "2 ranks, ZeRO 1": clips_per_second("zero1", 2),
-    }
-    rows = [(name, rate, rate / rates["1 rank"]) for name, rate in rates.items()]
-    print(tabulate(rows, ["", "clips/s", "ratio"], "github", floatfmt=".2f"))
+@click.command(help=__doc__)
+@click.option("--job", "jobs", multiple=True, default=list(JOBS), type=click.Choice(JOBS))
+@click.option("--settings", default="ddp", help="A file of launch/, such as zero1.")
+def main(jobs: tuple[str, ...], settings: str) -> None:
+    with TemporaryDirectory() as name:
+        prepare_ntu(folder := Path(name))
+        for job in jobs:
+            # One step first, so that neither side compiles the kernels.
+            seconds(folder, settings, 2, *JOBS[job], "streams=joint", "train.max_steps=1")
+            one, two = (seconds(folder, settings, ranks, *JOBS[job]) for ranks in (1, 2))
+            row = {"job": job, "1 rank, s": one, "2 ranks, s": two, "ratio": one / two}
+            print(tabulate([row], "keys", "github", floatfmt=".2f"), flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks import contenders
-from benchmarks.baseline import SHAPES
+from benchmarks.shapes import SHAPES
 
 SECONDS_PER_TURN = 0.5
 FP32_AGREEMENT, BF16_AGREEMENT = 1e-3, 0.25  # Untrained, a deep network magnifies rounding.
@@ -31,7 +31,6 @@ def measure(
 ) -> list[dict]:
     """The first name is the one that the others are compared with."""
     names = [name for name in names if task == "score" or name not in contenders.SCORING_ONLY]
-    os.environ["ACCELERATE_USE_CPU"] = str(device == "cpu")
     with TemporaryDirectory() as folder, ExitStack() as stack:
         trial = contenders.Trial(SHAPES[model], task, batch, device, Path(folder))
         trial.prepare()

@@ -6,6 +6,7 @@ train:
   epochs: 90
   passes: 1
   batch_size: 64
+  piece_size: 16  # Each has its own norm statistics, so up to four ranks need share none.
   optimizer: sgd
   lr: 0.025
   weight_decay: 0.0001

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from simba.data.sources import read
     from simba.deploy.model import load
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["SimbaError", "load", "read"]
 
 _HOMES = {"load": "simba.deploy.model", "read": "simba.data.sources"}

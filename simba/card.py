@@ -24,7 +24,7 @@ MODEL_FILE, METRICS_FILE = "model.safetensors", "metrics.jsonl"
 
 
 class Card(Versioned):
-    format: int = 3
+    format: int = 4
     """Earlier formats lack some of `train`'s settings, and mean their defaults."""
     streams: tuple[Stream, ...] = Field(min_length=1)
     classes: tuple[str, ...]

@@ -86,20 +86,31 @@ def train(arguments: tuple[str, ...]) -> None:
     config = load_config(arguments)
     config.data.sources()  # A mistake in the settings need not wait for torch to load.
     from simba.deploy.evaluation import format_results
-    from simba.training import run
-    from simba.training.ranks import Ranks
+    from simba.running import run
+    from simba.running.launch import joined_launch
     from simba.training.stopping import StoppedError, stop_file_exists
 
-    ranks = Ranks()
-    try:
-        results = run.train(config, ranks)
-    except StoppedError as stop:
-        ranks.close()
-        logging.getLogger("simba").info("%s The same command resumes it.", stop)
-        sys.exit(0 if stop_file_exists() else 128 + signal.SIGTERM)
-    ranks.close()
-    if results and ranks.is_main:
+    results, status = None, 0
+    with joined_launch() as everyone:
+        try:
+            results = run.train(config, everyone)
+        except StoppedError as stop:
+            logging.getLogger("simba").info("%s The same command resumes it.", stop)
+            status = 0 if stop_file_exists() else 128 + signal.SIGTERM
+    if results and everyone.is_main:
         click.echo(format_results(results))
+    if status:
+        sys.exit(status)
+
+
+@main.command(hidden=True)
+@click.argument("default_config")
+@click.argument("arguments", nargs=-1)
+def slurm(default_config: str, arguments: tuple[str, ...]) -> None:
+    """What the scripts in slurm/ run. It takes a config, and then `simba train`'s arguments."""
+    from simba.running.slurm.job import run_job
+
+    run_job(default_config, arguments)
 
 
 @main.command()

@@ -57,12 +57,16 @@ def _override(argument: str) -> dict[str, Any]:
     return value
 
 
-def load_config(arguments: Sequence[str]) -> Config:
-    """`arguments` are `[CONFIG] [key=value ...]`."""
-    named = bool(arguments) and (
+def names_a_config(arguments: Sequence[str]) -> bool:
+    return bool(arguments) and (
         "=" not in arguments[0]
         or (arguments[0].endswith((".yaml", ".yml")) and Path(arguments[0]).is_file())
     )
+
+
+def load_config(arguments: Sequence[str]) -> Config:
+    """`arguments` are `[CONFIG] [key=value ...]`."""
+    named = names_a_config(arguments)
     name = arguments[0] if named else "demo"
     values = _merged({"out": f"runs/{Path(name).stem}"}, _read(name))
     overrides: dict[str, Any] = {}

@@ -1,8 +1,15 @@
 """Every setting of a training run. The defaults are the paper's, for NW-UCLA."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from simba.data.clips import MAX_PERSONS
 from simba.data.sampling import Preprocessing, Rotation
@@ -47,9 +54,11 @@ class TrainSettings(Record):
     batch_size: PositiveInt = 16
     """Global, whatever the number of ranks."""
     accumulate: PositiveInt = 1
-    """Splits a batch into this many pieces to save memory. Each has its own norm statistics."""
+    """Splits a batch into at least this many pieces. Each has its own norm statistics."""
+    piece_size: PositiveInt | None = None
+    """The most clips in a piece. Pieces save memory, and ranks that take whole ones never wait."""
     sync_norms: bool = True
-    """Ranks share their norm statistics. False is faster, but results depend on the ranks."""
+    """Ranks that share a piece pool its norm statistics. Otherwise results depend on the ranks."""
     optimizer: Literal["sgd", "adamw"] = "sgd"
     """SGD has Nesterov momentum 0.9."""
     lr: PositiveFloat = 0.025
@@ -72,13 +81,11 @@ class TrainSettings(Record):
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it. Parameters stay in fp32 or, with fp64, fp64."""
 
-    def check_shareable(self, ranks: int) -> None:
-        if self.batch_size % (ranks * self.accumulate):
-            raise SimbaError(
-                f"train.batch_size is {self.batch_size}, which {ranks} rank(s) with "
-                f"train.accumulate={self.accumulate} cannot share equally. "
-                "Change it or the number of ranks."
-            )
+    @model_validator(mode="after")
+    def _pieces_have_clips(self) -> Self:
+        if self.accumulate > self.batch_size:
+            raise ValueError(f"accumulate must not exceed batch_size ({self.batch_size})")
+        return self
 
 
 class ClusterSettings(Record):

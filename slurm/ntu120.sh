@@ -6,11 +6,14 @@
 #SBATCH --gpus-per-node=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=16
+#SBATCH --mem=32G
 #SBATCH --time=12:00:00
 #SBATCH --signal=B:USR1@180
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-# SLURM runs a copy of this file, so ask it where the original is.
-script=$(scontrol show job "${SLURM_JOB_ID:?submit this with sbatch}" | sed -n 's/^ *Command=\(.*ntu120\.sh\).*/\1/p')
-source "$(dirname "${script:-slurm/ntu120.sh}")/common.sh" ntu120_xsub "$@"
+trap '' USR1 # Until the job's own handler is in place.
+# An active environment's simba comes first. SLURM runs a copy of this file, so ask where it was.
+script=$(scontrol show job "${SLURM_JOB_ID:?submit this with sbatch}" | sed -n 's/^ *Command=//p;T;q')
+PATH=$PATH:$(dirname "${script%" $*"}")/../.venv/bin:$SLURM_SUBMIT_DIR/.venv/bin
+exec ${SIMBA_PYTHON:+"$SIMBA_PYTHON" -m} simba slurm ntu120_xsub "$@"

@@ -14,6 +14,8 @@ WAITING = {torch.ops.aten._local_scalar_dense.default, torch.ops.aten.nonzero.de
 
 
 class Graph(TorchDispatchMode):
+    replays = 0
+
     def __init__(self):
         super().__init__()
         self.calls = []
@@ -27,14 +29,18 @@ class Graph(TorchDispatchMode):
 
     @torch.no_grad()
     def replay(self):
+        Graph.replays += 1
         for operator, args, kwargs, result in self.calls:
             fresh = operator(*args, **kwargs)
+            if operator.namespace == "c10d":
+                fresh[-1].wait()
             for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
                 if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
                     old.data.copy_(new)
 
 
 def install(monkeypatch):
+    monkeypatch.setattr("simba.training.engine.has_graphs", lambda device: True)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, stream, capture_error_mode: graph)
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)

@@ -10,7 +10,7 @@ mount --bind "$dir/hosts" /etc/hosts
 mount -t tmpfs tmpfs /dev/shm
 mkdir "$dir"/{state,n1,n2}
 for gpu in 0 1 2 3; do ln -s /dev/null "$dir/gpu$gpu"; done
-echo "Name=gpu File=$dir/gpu[0-3]" >"$dir/gres.conf"
+echo "Name=gpu Type=fake File=$dir/gpu[0-3]" >"$dir/gres.conf"
 cat >"$dir/slurm.conf" <<CONF
 ClusterName=test
 SlurmctldHost=$(hostname -s)(127.0.0.1)
@@ -32,8 +32,8 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=32 Gres=gpu:4
-NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=32 Gres=gpu:4
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=32 RealMemory=128000 Gres=gpu:fake:4
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=32 RealMemory=128000 Gres=gpu:fake:4
 PartitionName=main Nodes=n1,n2 Default=YES PriorityTier=1 GraceTime=60
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2
 CONF

@@ -10,7 +10,7 @@ import torch
 from click.testing import CliRunner
 from safetensors.torch import load_file
 
-from benchmarks.baseline import REFERENCE_FOLDER
+from benchmarks.reference_data import REFERENCE_FOLDER
 from simba.cli import main
 from simba.training.checkpoint import Checkpoint
 

@@ -2,41 +2,61 @@
 
 import json
 import sys
+import sysconfig
+import venv
 from importlib.util import find_spec
+from pathlib import Path
 
+from benchmarks.gpu_check import run_apart
+from benchmarks.gpu_checks import CHECKS
 from simba.card import read_card
-from tests.support import TINY, reference, require, run
+from tests.support import TINY, require, run
+
+# Those that a GPU machine lacks, and this checkout's own installation.
+ABSENT = (
+    *("deepspeed", "hjson", "mambapy", "platformdirs", "pydantic", "annotated_types"),
+    *("typing_inspection", "tensorrt", "simba", "_simba", "_editable"),
+)
 
 
-def test_the_gpu_check_rehearses_on_the_cpu(tmp_path):
-    reference("baseline/plain_simba.py")
-    require(find_spec("triton"), "Triton is not installed")
-    out = tmp_path / "check.json"
-    run(
-        sys.executable,
+def python_of_a_gpu_machine(folder):
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib"))
+    for entry in site.iterdir():
+        if not entry.name.startswith(ABSENT):
+            (folder / site.relative_to(sys.prefix) / entry.name).symlink_to(entry)
+    return folder / "bin/python"
+
+
+def test_the_packed_gpu_check_passes_away_from_the_checkout(tmp_path):
+    require(all(map(find_spec, ("triton", "deepspeed"))), "Triton or DeepSpeed is not installed")
+    packing = (
         "-m",
-        "benchmarks.gpu_check",
-        "--rehearse",
-        "--out",
-        out,
-        TRITON_INTERPRET="1",
+        "benchmarks.pack",
+        tmp_path / "pack",
+        f"--python={sysconfig.get_python_version()}",
     )
-    checks = json.loads(out.read_text())["checks"]
-    others = {name for name, check in checks.items() if check["status"] != "passed"}
-    assert others == {
-        *(
-            "plugin_ptx",
-            "tensorrt",
-            "train_speed_ntu",
-            "score_speed_ntu",
-            "train_peer",
-            "score_peer",
-        )
-    }
-    assert [row["implementation"] for row in checks["score_speed_nw_ucla"]["result"]] == [
-        "baseline",
-        "simba",
-    ]
+    done = run(sys.executable, *packing, check=False)
+    require("pip could not" not in done.stderr, f"packing needs a package index: {done.stderr}")
+    python = python_of_a_gpu_machine(tmp_path / "machine")
+    for name in ("simba", "deepspeed", "pydantic", "platformdirs"):
+        assert run(python, "-c", f"import {name}", cwd=tmp_path, check=False).returncode
+    run(python, "pack", "--rehearse", cwd=tmp_path, SIMBA_TEST_DATA="nowhere")
+    results = json.loads((tmp_path / "gpu_check.json").read_text())
+    statuses = {name: check["status"] for name, check in results["checks"].items()}
+    assert statuses == {name: "passed" for name in CHECKS if name != "tensorrt"}
+    assert results["left out"] == ["tensorrt"]
+    speeds = results["checks"]["score_speed_nw_ucla"]["result"]
+    assert [row["implementation"] for row in speeds] == ["baseline", "simba"]
+
+
+def test_a_check_that_is_late_or_cannot_run_has_failed(tmp_path, monkeypatch):
+    assert "deadline" in run_apart("training", "cpu", tmp_path, 0.1)["result"]
+    assert run_apart("training", "cpu", tmp_path, 0)["status"] == "failed"
+    (tmp_path / "triton.py").write_text("raise ImportError('No Triton here')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    outcome = run_apart("kernels", "cpu", tmp_path, 120)
+    assert outcome["status"] == "failed" and "No Triton here" in outcome["result"]
 
 
 def test_the_ablations_tabulate_each_variants_run(tmp_path):

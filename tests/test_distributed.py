@@ -4,10 +4,13 @@ import json
 import socket
 from functools import cache
 from importlib.util import find_spec
+from itertools import product
 
 import pytest
 import torch
 
+from simba.config import load_config
+from simba.models.architecture import STREAMS
 from simba.training.checkpoint import Checkpoint
 from tests.support import (
     TINY,
@@ -16,6 +19,7 @@ from tests.support import (
     refusal,
     require,
     run,
+    saved_step,
     weights,
 )
 
@@ -28,6 +32,7 @@ SHORT = [
     "model.gate=true",
 ]
 SHARP = ["train.sharpness_radius=1", "train.decayed=matrices"]
+MANY_PIECES = ("sharp-pieces", "unequal")
 ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 
 
@@ -51,7 +56,7 @@ def launch(name, out, *arguments, ranks=2, **variables):
 
 
 def test_two_ranks_compute_what_one_does(tmp_path):
-    arguments = ["train.precision=fp64", "train.accumulate=2", "data.test=[test/*/0*,test/bow/10]"]
+    arguments = ["train.precision=fp64", "data.test=[test/*/0*,test/bow/10]"]
     cli("train", *SHORT, *arguments, f"out={tmp_path / 'one'}")
     printed = launch("ddp", tmp_path / "two", *arguments).stdout
     assert_same_weights(weights(tmp_path / "two"), weights(tmp_path / "one"), 1e-8)
@@ -59,19 +64,6 @@ def test_two_ranks_compute_what_one_does(tmp_path):
         json.loads((tmp_path / name / "results.json").read_text()) for name in ("one", "two")
     )
     assert two == one and two["clips"] == 61 and printed.count("fused") == 1
-
-
-def test_the_plain_ops_share_their_statistics_too(tmp_path):
-    """A GPU without Triton uses the plain ops, so they get the same check."""
-    script = tmp_path / "plain.py"
-    script.write_text(
-        "from simba.cli import train\nfrom simba.ops.dispatch import use_kernels\n"
-        "with use_kernels(False): train()"
-    )
-    arguments = [*SHORT, "train.precision=fp64", "score=false"]
-    cli("train", *arguments, f"out={tmp_path / 'one'}")
-    run(*launcher("ddp")[:-1], script, *arguments, f"out={tmp_path / 'two'}", **ON_CPU)
-    assert_same_weights(weights(tmp_path / "two"), weights(tmp_path / "one"), 1e-8)
 
 
 def test_the_triton_ops_share_their_statistics_too(tmp_path):
@@ -85,75 +77,150 @@ from simba.ops.shifts import gpu, reference
 torch.distributed.init_process_group("gloo")
 torch.manual_seed(0)
 norms, inputs, dy = shift_operands((3, 2, 2, 4), torch.float64, True)
-whole = shift_results(reference, "everything", copy.deepcopy(norms), inputs, dy)
+alone = copy.deepcopy(norms)
 norms["joint"].group = norms["channel"].group = torch.distributed.group.WORLD
 half = lambda x: x.chunk(2, 3)[torch.distributed.get_rank()].contiguous()
-mine = shift_results(gpu, "everything", norms, list(map(half, inputs)), half(dy))
-expected = [*map(half, whole[:4]), *(x / 2 for x in whole[4:8]), *whole[8:]]
-print(max(relative_error(*pair) for pair in zip(mine, expected, strict=True)) < 1e-9)
+for case in ("everything", "lift", "temporal"):
+    whole = shift_results(reference, case, alone.zero_grad() or alone, inputs, dy)
+    mine = shift_results(gpu, case, norms.zero_grad() or norms, list(map(half, inputs)), half(dy))
+    for found, expected in zip(mine, whole, strict=True):
+        if expected.ndim == 4:
+            expected = half(expected)
+        elif not any(found is buffer for buffer in norms.buffers()):
+            torch.distributed.all_reduce(found)
+        assert relative_error(found, expected) < 1e-9, case
+print(True)
 """
     )
     done = run(*launcher("ddp")[:-1], script, **ON_CPU, TRITON_INTERPRET="1", PYTHONPATH=".")
     assert done.stdout.count("True") == 2
 
 
+FP64 = "train.precision=fp64"
+ALL_STREAMS = f"streams={','.join(STREAMS)}"
 VARIANTS = {
     "fp32": ["train.precision=fp32"],
     "bf16": ["train.precision=bf16"],
     "fp16": ["train.precision=fp16", "train.max_steps=10"],
     "sharp": SHARP,
     "sharp-fp16": [*SHARP, "train.precision=fp16", "train.max_steps=10"],
-    "sharp-fp64": [*SHARP, "train.precision=fp64", "train.accumulate=2"],
-    "sharp-pieces": [*SHARP, "train.accumulate=2"],
+    "sharp-pieces": [*SHARP, "train.accumulate=4"],
+    "unequal": ["train.piece_size=6"],
     "per-rank": ["train.sync_norms=false"],
     "shift-gcn": ["model.kind=shift_gcn", "train.max_steps=2"],
+    "streams": [ALL_STREAMS, "train.max_steps=2"],
+    "two streams": ["streams=joint,bone"],
+}
+# These are compared with one process, on two ranks and on four.
+EXACT = {
+    "four pieces": [FP64, "train.piece_size=4"],
+    "two pieces": [FP64, *SHARP, "train.accumulate=2"],
+    "three unequal pieces": [FP64, "train.piece_size=6"],
+    "one piece": [FP64, *SHARP],
+    "an odd batch": [FP64, "train.batch_size=7"],
+    "three streams": [FP64, "streams=joint,bone,bone_motion", "train.accumulate=2"],
+    "four streams": [FP64, ALL_STREAMS, "train.max_steps=2"],
+    "plain ops": [FP64, "train.max_steps=3"],
+    "graphs": [FP64, *SHARP, "train.accumulate=2", "train.max_steps=3"],
 }
 LAUNCHES = {
-    "ddp": list(VARIANTS),
-    "zero0": ["fp32", "bf16", "fp16", "sharp", "sharp-fp16"],
-    "zero1": ["fp32", "bf16", "sharp", "sharp-pieces"],
-    "zero2": ["fp32", "bf16", "fp16", "sharp", "sharp-fp16", "shift-gcn"],
+    ("ddp", 2): [*VARIANTS.keys() - {"two streams"}, *EXACT],
+    ("ddp", 4): [*EXACT],
+    ("zero0", 2): ["fp32", "bf16", "fp16", "sharp", "sharp-fp16", "sharp-pieces", "unequal"],
+    ("zero1", 2): ["fp32", "bf16", "sharp", "sharp-pieces", "unequal", "streams"],
+    ("zero1", 3): ["two streams"],
+    ("zero2", 2): [*VARIANTS.keys() - {"per-rank", "streams", "two streams"}],
 }
+
+
+def arguments_of(variant, out):
+    return [*SHORT, *(VARIANTS | EXACT)[variant], "score=false", f"out={out / variant}"]
 
 
 @pytest.fixture(scope="module")
-def trained_by(tmp_path_factory):
+def launched(tmp_path_factory):
     """Starting the ranks takes longer than training, so one launch trains several variants."""
 
     @cache
-    def launched(name):
+    def folder_of(name, ranks):
         out = tmp_path_factory.mktemp(name)
-        runs = [[*SHORT, *VARIANTS[v], "score=false", f"out={out / v}"] for v in LAUNCHES[name]]
-        (out / "several.py").write_text(
-            "from simba.config import load_config\nfrom simba.training import ranks, run\n"
-            f"group = ranks.Ranks()\nfor given in {runs!r}: run.train(load_config(given), group)\n"
-            "group.close()"
-        )
-        run(*launcher(name)[:-1], out / "several.py", **ON_CPU)
+        runs = {variant: arguments_of(variant, out) for variant in LAUNCHES[name, ranks]}
+        script = "tests/several_runs.py"
+        done = run(*launcher(name, ranks)[:-1], script, json.dumps(runs), **ON_CPU, PYTHONPATH=".")
+        (out / "log").write_text(done.stderr)
         return out
 
+    return lambda name, ranks=2: folder_of(name, ranks)
+
+
+@pytest.fixture(scope="module")
+def trained_by(launched):
     return lambda name, variant: weights(launched(name) / variant)
+
+
+@pytest.mark.parametrize("variant", EXACT)
+def test_one_two_and_four_ranks_agree(tmp_path, launched, variant):
+    """The weights include the running statistics."""
+    cli("train", *arguments_of(variant, tmp_path))
+    streams = load_config(arguments_of(variant, tmp_path)).streams
+    for ranks, stream in product((2, 4), streams):
+        found, expected = (folder / variant for folder in (launched("ddp", ranks), tmp_path))
+        assert_same_weights(weights(found, stream), weights(expected, stream), 1e-8)
+
+
+def test_a_launch_says_where_each_stream_trains(launched):
+    two, four = ((launched("ddp", ranks) / "log").read_text() for ranks in (2, 4))
+    assert "joint and joint_motion on rank 0; bone and bone_motion on rank 1." in two
+    assert "joint on ranks 0 to 1; bone on rank 2; bone_motion on rank 3." in four
+    assert "3 rank(s) stay idle" in four
+    own = (launched("ddp", 4) / "three streams/bone_motion/train.log").read_text()
+    assert "Training on 1 x cpu" in own and "Finished" in own
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "variant"),
+    [
+        *(("ddp", ranks, "four pieces") for ranks in (2, 4)),
+        *((name, 2, v) for name in ("ddp", "zero0", "zero1", "zero2") for v in MANY_PIECES),
+    ],
+)
+def test_with_pieces_enough_a_step_has_few_collectives(launched, name, ranks, variant):
+    sent = json.loads((launched(name, ranks) / variant / "collectives.json").read_text())
+    assert sent["for norms"] == 0 and 3 <= sent["in all"] <= 6
+
+
+def test_ranks_that_share_a_piece_send_their_statistics(launched):
+    sent = json.loads((launched("ddp") / "fp32/collectives.json").read_text())
+    assert sent["for norms"] == 37 and sent["in all"] == 40
+
+
+def test_deepspeed_spreads_the_streams_too(launched, trained_by):
+    for stream in STREAMS:
+        found, expected = (weights(launched(n) / "streams", stream) for n in ("zero1", "ddp"))
+        assert_same_weights(found["head.weight"], expected["head.weight"], 1e-4)
+    uneven = launched("zero1", 3)
+    assert "joint on ranks 0 to 1; bone on rank 2." in (uneven / "log").read_text()
+    assert_same_weights(weights(uneven / "two streams"), trained_by("ddp", "fp32"))
+
+
+def test_a_stream_that_fails_stops_the_others_after_their_checkpoints(tmp_path):
+    (tmp_path / "bone/metrics.jsonl").mkdir(parents=True)
+    arguments = ["streams=joint,bone", "train.max_steps=null", "train.epochs=9999"]
+    done = run(*launcher("ddp"), *SHORT, *arguments, f"out={tmp_path}", **ON_CPU, check=False)
+    assert done.returncode and "Error: [Errno 21] Is a directory" in done.stderr
+    assert saved_step(tmp_path / "joint") > 0
+    assert "Stopped joint" in (tmp_path / "joint/train.log").read_text()
 
 
 def test_per_rank_statistics_are_a_choice(trained_by):
     shared, own = trained_by("ddp", "fp32"), trained_by("ddp", "per-rank")
-    assert not torch.allclose(own["input_norm.running_mean"], shared["input_norm.running_mean"])
+    assert not torch.allclose(own["input_norm.running_var"], shared["input_norm.running_var"])
 
 
-def test_ranks_move_uphill_together(tmp_path, trained_by):
-    cli("train", *SHORT, *VARIANTS["sharp-fp64"], "score=false", f"out={tmp_path}")
-    assert_same_weights(trained_by("ddp", "sharp-fp64"), weights(tmp_path), 1e-8)
-
-
-@pytest.mark.parametrize("variant", ["fp32", "bf16", "sharp"])
+@pytest.mark.parametrize("variant", ["fp32", "bf16", "sharp", *MANY_PIECES])
 @pytest.mark.parametrize("stage", [0, 1, 2])
 def test_zero_computes_what_ddp_does(trained_by, stage, variant):
     assert_same_weights(trained_by(f"zero{stage}", variant), trained_by("ddp", variant))
-
-
-def test_zero_stays_uphill_for_all_pieces_of_a_batch(trained_by):
-    """Not in stage 2, which adds the pieces in another order."""
-    assert_same_weights(trained_by("zero1", "sharp-pieces"), trained_by("ddp", "sharp-pieces"))
 
 
 @pytest.mark.parametrize("variant", ["fp16", "sharp-fp16"])
@@ -206,12 +273,6 @@ def test_processes_that_did_not_join_are_an_error(tmp_path, monkeypatch):
     for variable in ("SLURM_STEP_NUM_TASKS", "WORLD_SIZE"):
         monkeypatch.setenv(variable, "2")
         assert f"{variable} is 2, but 1" in refusal("train", *SHORT, f"out={tmp_path}")
-
-
-def test_a_batch_that_cannot_be_shared_is_an_error(tmp_path):
-    assert "cannot share equally" in refusal(
-        "train", *SHORT, "train.accumulate=3", f"out={tmp_path}"
-    )
 
 
 def test_unsupported_launcher_settings_are_not_ignored(tmp_path, monkeypatch):

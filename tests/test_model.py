@@ -6,13 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.agreement import network_errors, relative_error
-from benchmarks.baseline import NTU, NW_UCLA, TINY
+from benchmarks.shapes import NTU, NW_UCLA, TINY
 from simba.models.architecture import Architecture
 from simba.models.mamba import IntermediateMamba
 from simba.models.network import Simba
 from simba.models.streams import DeriveStream
 from simba.ops.dispatch import use_kernels
-from tests.support import reference
 
 PAPER = {"nw_ucla": NW_UCLA, "ntu": NTU}
 OTHERS = {
@@ -25,14 +24,8 @@ OTHERS = {
 }
 
 
-@pytest.fixture
-def baseline():
-    reference("baseline/plain_simba.py")
-
-
-@pytest.mark.usefixtures("baseline")
 @pytest.mark.parametrize("training", [True, False], ids=["training", "evaluation"])
-class TestAgainstTheBaseline:
+class TestAgainstThePlainModel:
     @pytest.mark.parametrize("name", PAPER)
     def test_fp64(self, name, training):
         errors = network_errors(PAPER[name], torch.float64, training)

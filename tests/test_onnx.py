@@ -10,7 +10,7 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 import simba
-from benchmarks.baseline import NTU, TINY
+from benchmarks.shapes import NTU, TINY
 from simba.card import read_card
 from simba.deploy.onnx import graph
 from simba.deploy.onnx.export import convert, export_onnx

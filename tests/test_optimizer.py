@@ -47,9 +47,8 @@ def test_the_move_uphill_has_its_radius_and_is_undone(seed, radius, scale):
     network = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
     before, start = copy.deepcopy(network.state_dict()), parameters_to_vector(network.parameters())
     gradient = scale * torch.randn_like(start)
-    with uphill(network, gradient, radius):
+    with uphill(list(network.parameters()), gradient, radius):
         move = parameters_to_vector(network.parameters()) - start
-        network(torch.randn(5, 3))
     assert (move / (start.abs() + LEAST_SIZE)).norm().item() == pytest.approx(radius, rel=1e-3)
     assert (move * gradient >= 0).all()
     assert_same_weights(network.state_dict(), before)
@@ -59,7 +58,7 @@ def test_the_move_uphill_has_its_radius_and_is_undone(seed, radius, scale):
 def test_a_gradient_that_overflowed_moves_nothing(overflow):
     network = torch.nn.Linear(2, 1)
     before = copy.deepcopy(network.state_dict())
-    with uphill(network, torch.tensor([1, overflow, 1]), 1):
+    with uphill(list(network.parameters()), torch.tensor([1, overflow, 1]), 1):
         assert_same_weights(network.state_dict(), before)
 
 
@@ -75,14 +74,28 @@ def test_a_sharpness_aware_step_applies_the_uphill_gradient_to_the_unmoved_weigh
 
     expected, moved = copy.deepcopy(network), copy.deepcopy(network)
     loss = loss_of(expected)
-    with uphill(moved, torch.cat([p.grad.flatten() for p in expected.parameters()]), radius):
+    gradient = torch.cat([p.grad.flatten() for p in expected.parameters()])
+    with uphill(list(moved.parameters()), gradient, radius):
         assert loss_of(moved) > loss
     for weight, other in zip(expected.parameters(), moved.parameters(), strict=True):
         weight.grad = other.grad
-    train = TrainSettings(lr=rate, sharpness_radius=radius, accumulate=2, precision="fp64")
+    train = TrainSettings(
+        batch_size=4, lr=rate, sharpness_radius=radius, accumulate=2, precision="fp64"
+    )
     build_optimizer(expected, train).step()
 
-    assert Engine(network, train, Ranks()).step(clips, labels, rate)[0].item() == pytest.approx(
-        loss
-    )
+    engine = Engine(network, Ranks(torch.device("cpu")), train)
+    assert engine.step(clips, labels, rate)[0].item() == pytest.approx(loss)
+    assert_same_weights(network.state_dict(), expected.state_dict(), 1e-10)
+
+
+def test_unequal_pieces_count_by_their_clips_and_move_the_statistics_in_turn():
+    network, expected = small_network(), small_network()
+    clips, labels = torch.randn(5, 6, 1, 3, 3).double(), torch.tensor([0, 1, 1, 0, 1])
+    train = TrainSettings(batch_size=5, piece_size=3, precision="fp64")
+    loss = F.cross_entropy(torch.cat([expected(clips[:3]), expected(clips[3:])]), labels)
+    loss.backward()
+    build_optimizer(expected, train).step()
+    found = Engine(network, Ranks(torch.device("cpu")), train).step(clips, labels, train.lr)
+    assert found[0].item() == pytest.approx(loss.item())
     assert_same_weights(network.state_dict(), expected.state_dict(), 1e-10)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from benchmarks.baseline import NTU, Shape
+from benchmarks.shapes import NTU, Shape
 from simba.models.architecture import Architecture
 from simba.models.shift_gcn import LearntShift
 from simba.settings import TrainSettings

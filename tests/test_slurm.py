@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -15,12 +16,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from benchmarks.ntu_files import performance, sample_names
+from simba.card import read_card
 from simba.models.architecture import STREAMS
-from simba.training.slurm.lanes import plan_lanes
+from simba.running.slurm import node
 from tests.support import ROOT, TINY, assert_same_weights, require, run, saved_step, weights
 
 RECIPE = [
@@ -51,14 +51,14 @@ class Cluster:
     def __init__(self, process, folder):
         self.process, self.folder = process, folder
 
-    def __call__(self, *command):
+    def __call__(self, *command, **changes):
         inside = ["nsenter", "--net", "--mount", f"-t{self.process.pid}", f"--wd={self.folder}"]
         variables = {"SLURM_CONF": str(self.folder / "slurm.conf"), "SIMBA_PYTHON": sys.executable}
-        return run(*inside, *command, **variables, OMP_NUM_THREADS="1").stdout
+        return run(*inside, *command, **variables | changes, OMP_NUM_THREADS="1").stdout
 
-    def submit(self, *arguments, out):
+    def submit(self, *arguments, out, **changes):
         data = f"data.path={self.folder / 'ntu'}"
-        return self("sbatch", "--parsable", *arguments, data, f"out={out}").strip()
+        return self("sbatch", "--parsable", *arguments, data, f"out={out}", **changes).strip()
 
     def field(self, job, name):
         return re.search(rf"\b{name}=(\S+)", self("scontrol", "show", "job", job))[1]
@@ -115,14 +115,16 @@ def test_one_sbatch_gives_four_streams_and_their_fusion(cluster, tmp_path, launc
     log = cluster.finish(cluster.submit(*arguments, out=tmp_path))
     results = json.loads((tmp_path / "results.json").read_text())
     assert tuple(results["streams"]) == STREAMS and results["clips"] == 18 and results["top1"] > 0.9
-    assert "bone_motion: 1 rank(s) on n2" in log and log.count("fused") == 1
+    assert "2 rank(s) on n1, 2 rank(s) on n2" in log and log.count("fused") == 1
+    assert "bone_motion on rank 3" in log
+    assert all("Epoch 30" in (tmp_path / stream / "train.log").read_text() for stream in STREAMS)
     assert len(list(tmp_path.glob("data-*.simba"))) == 1
 
 
 @pytest.fixture(scope="module")
 def undisturbed(cluster, tmp_path_factory):
     out = tmp_path_factory.mktemp("undisturbed")
-    assert "joint: 2 rank(s) on n1, n2" in cluster.finish(cluster.submit(*ACROSS_NODES, out=out))
+    assert "joint on ranks 0 to 1" in cluster.finish(cluster.submit(*ACROSS_NODES, out=out))
     return weights(out)
 
 
@@ -159,18 +161,76 @@ def test_a_killed_rank_fails_the_job_and_the_other_launcher_resumes_it(
     assert_same_weights(weights(tmp_path), undisturbed)
 
 
-@pytest.mark.parametrize(("script", "config"), [("ntu60", "ntu60_xview"), ("nw_ucla", "nw_ucla")])
-def test_mistakes_fail_before_any_training(cluster, tmp_path, script, config):
-    arguments = [ROOT / f"slurm/{script}.sh", config, "streams=joint", "train.batch_size=6"]
-    log = cluster.finish(cluster.submit(*arguments, out=tmp_path), "FAILED")
-    assert "which 4 rank(s)" in log and "Traceback" not in log
+def test_mistakes_fail_before_any_training(cluster, tmp_path):
+    job = cluster.submit(ROOT / "slurm/nw_ucla.sh", "cluster.ranks_per_node=5", out=tmp_path)
+    log = cluster.finish(job, "FAILED")
+    assert "4 GPU(s) for 5 rank(s)" in log and "Traceback" not in log
+    assert cluster.field(job, "MinMemoryNode") == "32G"
 
 
-@given(streams=st.integers(1, 4), nodes=st.integers(1, 17), gpus=st.integers(1, 8))
-def test_lanes_cover_each_stream_once_and_share_no_gpu(streams, nodes, gpus):
-    lanes = plan_lanes(STREAMS[:streams], [f"n{n}" for n in range(nodes)], gpus)
-    assert sorted(s for lane in lanes for s in lane.streams) == sorted(STREAMS[:streams])
-    used = [(node, slot) for lane in lanes for node in lane.nodes for slot in lane.slots]
-    assert len(set(used)) == len(used) and all(slot < gpus for _, slot in used)
-    assert len(lanes) == min(streams, nodes * gpus) and {lane.ranks for lane in lanes} != {0}
-    assert len({lane.ranks for lane in lanes}) == 1
+@pytest.fixture
+def checkout(tmp_path):
+    """It has an environment of its own, and two renamed scripts: one asks for no GPUs itself."""
+    (root := tmp_path / "my checkout").mkdir()
+    (root / ".venv").symlink_to(sys.prefix)
+    (root / "jobs").mkdir()
+    script = (ROOT / "slurm/ntu60.sh").read_text()
+    (root / "jobs/mine.sbatch").write_text(script)
+    (root / "jobs/bare.sh").write_text(script.replace("#SBATCH --gpus-per-node=4\n", ""))
+    return root
+
+
+OUTSIDE_ANY_ENVIRONMENT = {"SIMBA_PYTHON": "", "PATH": os.defpath}
+ONE_STEP = ["ntu60_xview", *RECIPE, "streams=joint", "train.max_steps=1", "score=false"]
+
+
+@pytest.mark.parametrize(
+    ("asking", "script", "ranks"),
+    [
+        ("--gpus-per-node=fake:1", "mine.sbatch", "1 rank(s) on n1,"),
+        ("--gres=gpu:2", "mine.sbatch", "2 rank(s) on n1,"),
+        ("--gres=gpu:fake:1", "bare.sh", "1 rank(s) on n1,"),
+        ("--gpus=8", "mine.sbatch", "4 rank(s) on n1, 4 rank(s) on n2,"),
+        ("--gpus-per-task=4", "mine.sbatch", "4 rank(s) on n1,"),
+        ("--gpus-per-socket=4 --sockets-per-node=1", "mine.sbatch", "4 rank(s) on n1,"),
+        ("--gpus=3 --nodes=2", "bare.sh", "2 rank(s) on n1, 1 rank(s) on n2,"),
+    ],
+)
+def test_every_way_of_asking_for_gpus_trains(cluster, checkout, tmp_path, asking, script, ranks):
+    arguments = [*asking.split(), checkout / "jobs" / script, *ONE_STEP]
+    log = cluster.finish(cluster.submit(*arguments, out=tmp_path, **OUTSIDE_ANY_ENVIRONMENT))
+    assert f"Starting {ranks}" in log and weights(tmp_path)["layers.0.lift.mask"].any()
+
+
+def test_an_active_environment_wins_over_the_checkouts(cluster, checkout, tmp_path):
+    (active := tmp_path / "active/bin").mkdir(parents=True)
+    (active / "simba").write_text('#!/bin/sh\necho "The active one got $*"')
+    (active / "simba").chmod(0o755)
+    variables = OUTSIDE_ANY_ENVIRONMENT | {"PATH": f"{active}:{os.defpath}"}
+    log = cluster.finish(cluster.submit(checkout / "jobs/mine.sbatch", out=tmp_path, **variables))
+    assert "The active one got slurm ntu60_xsub" in log
+
+
+def test_an_array_trains_a_seed_in_each_task(cluster, tmp_path):
+    arguments = ["--array=3,7", "--gpus-per-node=1", ROOT / "slurm/ntu60.sh", *ONE_STEP]
+    cluster.submit(*arguments, "seed=%a", out=tmp_path / "seed%a")
+    wait_for(lambda: not cluster("squeue", "--noheader"))
+    cards = (read_card(tmp_path / f"seed{seed}/joint/model.safetensors") for seed in (3, 7))
+    assert [card.seed for card in cards] == [3, 7]
+
+
+@pytest.mark.parametrize("launcher", ["accelerate", "deepspeed"])
+def test_ranks_get_the_names_of_their_gpus(tmp_path, launcher):
+    """The real launchers, with a script in Simba's place that prints what a rank would see."""
+    require(launcher == "accelerate" or find_spec("deepspeed"), "DeepSpeed is not installed")
+    (tmp_path / "simba.py").write_text("import os\nprint(os.environ['CUDA_VISIBLE_DEVICES'])")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = node.Launch(
+        ranks={"n1": 2}, launcher=launcher, scratch=tmp_path, address="127.0.0.1", port=port,
+        arguments=(),
+    )  # fmt: skip
+    names = "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6,MIG-c6d4f1ef-42e4-5de3-91c7-45d71c87eb3f"
+    command = sys.executable, node.__file__, launch.model_dump_json()
+    done = run(*command, cwd=tmp_path, SLURMD_NODENAME="n1", CUDA_VISIBLE_DEVICES=names)
+    assert done.stdout.count(names) == 2

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from threading import Semaphore
 
 import pytest
 import torch
@@ -14,8 +15,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import simba
 from simba.card import read_card
+from simba.training import checkpoint
 from simba.training.batches import Batches
 from simba.training.checkpoint import Checkpoint
+from simba.training.engine import Engine
 from tests.support import (
     QUICK,
     TINY,
@@ -39,6 +42,8 @@ def test_a_run_learns_and_leaves_its_files(trained):
     lines = metrics(trained, "bone")
     assert [line["epoch"] for line in lines] == list(range(1, 9))
     assert lines[-1]["loss"] < lines[0]["loss"] and lines[0]["clips_per_second"] > 0
+    log = (trained / "bone/train.log").read_text()
+    assert f"Epoch 8, step {lines[-1]['step']}: loss {lines[-1]['loss']:.4f}" in log
 
 
 def test_a_finished_run_is_left_alone_and_its_config_repeats_it(trained):
@@ -94,8 +99,8 @@ def test_mixed_precision_keeps_fp32_parameters(tmp_path, precision):
 def test_a_loss_that_is_not_finite_stops_the_run(tmp_path, monkeypatch):
     honest = Batches.at
 
-    def poisoned(self, step, device):
-        clips, labels = honest(self, step, device)
+    def poisoned(self, step):
+        clips, labels = honest(self, step)
         return clips * (torch.nan if step == 2 else 1), labels
 
     monkeypatch.setattr(Batches, "at", poisoned)
@@ -144,6 +149,44 @@ def test_a_checkpoint_can_be_read_while_training_replaces_it(tmp_path):
                     assert found.tensors["optimizer.step.head.weight"] == found.progress.step
                     steps.add(found.progress.step)
     assert process.returncode == 0 and len(steps) > 1
+
+
+def test_training_goes_on_while_a_checkpoint_keeps_the_weights_of_its_step(tmp_path, monkeypatch):
+    steps_begun, save, at, saved = Semaphore(0), checkpoint.save_tensors, Batches.at, []
+
+    def slow_save(path, tensors, *others, **metadata):
+        assert all(steps_begun.acquire(timeout=60) for _ in range(3)), "training waited"
+        save(path, tensors, *others, **metadata)
+        saved.append(load_file(path))
+
+    monkeypatch.setattr(checkpoint, "save_tensors", slow_save)
+    monkeypatch.setattr(Batches, "at", lambda *given: steps_begun.release() or at(*given))
+    cli("train", *QUICK, "score=false", "checkpoint_seconds=3600", f"out={tmp_path}")
+    (first,) = saved
+    assert not first["optimizer.step.head.weight"] and not first["layers.0.lift.mask"].any()
+    assert weights(tmp_path)["layers.0.lift.mask"].any()
+
+
+def test_a_checkpoint_that_cannot_be_written_stops_the_run(tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError("No space left")
+
+    monkeypatch.setattr(checkpoint, "save_tensors", full_disk)
+    assert "No space left" in refusal("train", *QUICK, f"out={tmp_path}")
+
+
+def test_ruined_weights_never_replace_a_good_checkpoint(tmp_path, monkeypatch):
+    step = Engine.step
+
+    def ruining(self, *arguments):
+        result = step(self, *arguments)
+        self.weights[0].data.fill_(torch.inf)
+        return result
+
+    monkeypatch.setattr(Engine, "step", ruining)
+    message = refusal("train", *QUICK, "checkpoint_seconds=0", f"out={tmp_path}")
+    assert "weights of joint stopped being finite at step 1" in message and "of step 0" in message
+    assert saved_step(tmp_path / "joint") == 0
 
 
 def test_fine_tuning_keeps_the_body_and_known_classes(trained, tmp_path, write_class_folders):

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import simba
-from benchmarks.baseline import NW_UCLA, TINY
+from benchmarks.shapes import NW_UCLA, TINY
 from simba.data.clips import Clip
 from simba.data.dataset import Dataset
 from simba.data.layouts import LAYOUTS

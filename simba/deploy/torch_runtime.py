@@ -16,10 +16,11 @@ from simba.models.blocks import Pointwise, SpatialShift
 from simba.models.mamba import Mamba
 from simba.models.weights import load_network
 from simba.ops import hardware
-from simba.ops.cuda_graph import CudaGraph
+from simba.ops.cuda_graph import CudaGraph, has_graphs
 from simba.ops.dispatch import use_kernels
 from simba.ops.norm import BatchNorm
 from simba.ops.products import cast_once, packed
+from simba.ops.shifts.reference import scale_of
 from simba.ops.teams import start_teams, team_count
 
 TEAM_VALUES, GPU_VALUES = 2**21, 2**26  # In one activation; on a CPU it then stays in the cache.
@@ -50,7 +51,7 @@ def _freeze(network: torch.nn.Module, dtype: torch.dtype) -> None:
         elif isinstance(module, Mamba):
             module.frozen_rates = module.rates()
         elif isinstance(module, SpatialShift):
-            module.frozen_scale = module.scale()
+            vars(module.mask)["frozen_scale"] = scale_of(module.mask)
         elif isinstance(module, BatchNorm):
             module.frozen = True
 
@@ -65,7 +66,7 @@ class TorchRuntime:
         for network in self.networks:
             _freeze(network.to(self.device, hardware.parameter_dtype(self.dtype)), self.dtype)
         self._calls: Counter[int] = Counter()
-        self._graphs: dict[int, CudaGraph] = {}
+        self._graphs: dict[int, CudaGraph[torch.Tensor]] = {}
         self.depth, on_gpu = 2, self.device.type == "cuda"
         self._teams = 1 if on_gpu else team_count()
         values = GPU_VALUES if on_gpu else TEAM_VALUES
@@ -80,7 +81,7 @@ class TorchRuntime:
 
     def _function_for(self, clips: torch.Tensor) -> Scorer:
         """On a GPU, the first batch size that keeps coming gets a CUDA graph."""
-        if self.device.type == "cuda" and not self._graphs:
+        if has_graphs(self.device) and not self._graphs:
             self._calls[len(clips)] += 1
             if self._calls[len(clips)] > CALLS_BEFORE_A_GRAPH:
                 self._graphs[len(clips)] = CudaGraph(self._logits, clips)

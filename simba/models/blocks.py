@@ -49,8 +49,6 @@ class Shortcut(nn.Module):
 class SpatialShift(nn.Module):
     """Shift S-GCN: shift the joints, mix the channels, shift back."""
 
-    frozen_scale: Tensor | None = None
-
     def __init__(self, c_in: int, c_out: int, joints: int) -> None:
         super().__init__()
         self.mask = nn.Parameter(torch.zeros(c_in, joints))
@@ -58,12 +56,9 @@ class SpatialShift(nn.Module):
         self.norm = BatchNorm(c_out, joints)
         self.shortcut = Shortcut(c_in, c_out)
 
-    def scale(self) -> Tensor:
-        return self.mask.tanh() + 1 if self.frozen_scale is None else self.frozen_scale
-
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
         ops = ops_for(x)
-        mixed, x = ops.shift_joints_mix(x, self.scale(), self.conv.weight)
+        mixed, x = ops.shift_joints_mix(x, self.mask, self.conv.weight)
         return ops.norm_add_relu(mixed, self.norm, *self.shortcut(x), unshift=True, skip=skip)
 
 

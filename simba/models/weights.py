@@ -30,9 +30,8 @@ def build_network(card: Card) -> Simba:
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], card: Card, **metadata: str) -> None:
-    # Copies, because ZeRO's parameters are views of one buffer.
-    separate = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
-    write_atomically(path, save(separate, {METADATA_KEY: card.model_dump_json(), **metadata}))
+    on_cpu = {name: tensor.detach().cpu() for name, tensor in tensors.items()}
+    write_atomically(path, save(on_cpu, {METADATA_KEY: card.model_dump_json(), **metadata}))
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

@@ -1,21 +1,31 @@
 """Replays a function's kernels as one CUDA graph, which spares thousands of launches."""
 
+import gc
 import threading
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 WARM_UP_CALLS = 2  # They compile the kernels and set cuBLAS up, which a capture must not do.
 
 
-class CudaGraph:
+Output = TypeVar("Output", Tensor, tuple[Tensor, Tensor])
+
+
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+class CudaGraph(Generic[Output]):
     """For a function of tensors of fixed shapes that never waits for the device.
 
     Making it calls the function a few times, so the caller must undo its side effects.
     """
 
-    def __init__(self, function: Callable[..., Tensor], *inputs: Tensor) -> None:
+    def __init__(self, function: Callable[..., Output], *inputs: Tensor) -> None:
         self._inputs, self._in_use = [x.clone() for x in inputs], threading.Lock()
         # cuBLAS keeps a workspace for each stream, which graphs that run at once must not share.
         device = inputs[0].device
@@ -24,13 +34,14 @@ class CudaGraph:
         with torch.cuda.stream(stream):
             for _ in range(WARM_UP_CALLS):
                 function(*self._inputs)
+            gc.collect()  # Freeing an old graph during the capture would break it.
             with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-                self._output = function(*self._inputs)
+                self._output: Output = function(*self._inputs)
         torch.cuda.synchronize(device)
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
+    def __call__(self, *inputs: Tensor) -> Output:
         with self._in_use:
             for fixed, given in zip(self._inputs, inputs, strict=True):
                 fixed.copy_(given)
             self._graph.replay()
-            return self._output.clone()
+            return tree_map(Tensor.clone, self._output)

@@ -1,1 +1,1 @@
-"""Training: the loop, its checkpoints, and running it on several ranks."""
+"""Trains one stream, from batches to weights."""

@@ -1,32 +1,60 @@
 """The optimiser step under DeepSpeed's ZeRO stages 0, 1 and 2."""
 
 import logging
+from types import SimpleNamespace
 from typing import Any
 
 import deepspeed
 import torch
 from deepspeed.utils import safe_get_full_optimizer_state, safe_set_full_optimizer_state
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 from simba.errors import SimbaError
 from simba.settings import TrainSettings
-from simba.training.engine import Engine, Objective
+from simba.training.engine import Engine
 from simba.training.ranks import Ranks
 
-BUCKET_VALUES = 5_000_000  # DeepSpeed's default would allocate 2 GB.
+BUCKET_VALUES = 25_000_000  # It holds the paper's models. DeepSpeed's default would take 2 GB.
+
+
+def join_deepspeed(ranks: Ranks) -> None:
+    """Every rank of a launch must call this, whether or not it gets a stream."""
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    deepspeed.init_distributed(torch.distributed.get_backend(ranks.group), verbose=False)
+
+
+def _as_data_parallel(ranks: Ranks) -> SimpleNamespace:
+    """Tells DeepSpeed that these ranks, and not the whole launch, train one model."""
+    return SimpleNamespace(
+        get_data_parallel_group=lambda: ranks.group,
+        get_data_parallel_rank=lambda: ranks.index,
+        get_data_parallel_world_size=lambda: ranks.count,
+        get_model_parallel_group=lambda: None,
+        get_model_parallel_rank=lambda: 0,
+        get_model_parallel_world_size=lambda: 1,
+    )
+
+
+class _KnownGradient(nn.Module):
+    """A loss whose gradient is the given one. So DeepSpeed reduces once, after a CUDA graph."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, gradient: Tensor) -> Tensor:
+        return parameters_to_vector(self.network.parameters()) @ gradient
 
 
 class DeepSpeedEngine(Engine):
     _unscaled = False
 
-    def __init__(self, network: nn.Module, train: TrainSettings, ranks: Ranks, stage: int) -> None:
+    def __init__(self, network: nn.Module, ranks: Ranks, train: TrainSettings, stage: int) -> None:
         if train.precision == "fp64":
             raise SimbaError("DeepSpeed has no fp64. Change train.precision, or use DDP.")
         self.stage = stage
-        super().__init__(network, train, ranks)
-        if stage:
-            # ZeRO would link its flat state to the parameters only after the first step.
-            self.objective.optimizer._lazy_init_hp_params_optimizer_state()
+        super().__init__(network, ranks, train)
         if self.scaler.is_enabled():
             if any(group["signed"] for group in self.optimizer.param_groups):
                 raise SimbaError(
@@ -34,21 +62,30 @@ class DeepSpeedEngine(Engine):
                 )
             self.optimizer.register_step_pre_hook(self._unscale)
 
-    def _distribute(self, objective: Objective) -> Any:
-        logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    def _prepare_optimizer(self) -> None:
+        bucket = min(BUCKET_VALUES, sum(weight.numel() for weight in self.weights))
         # No bf16 or fp16 section: it would cast the parameters and the norm statistics.
         config = {
-            "train_batch_size": self.train.batch_size,
-            "gradient_accumulation_steps": self.train.accumulate,
+            "train_batch_size": self.ranks.count,  # It only divides by this, and sees no clips.
             "gradient_clipping": 0.0,  # Its default is 1.
+            "timers": {"throughput": {"enabled": False}},  # They wait for the device.
             "zero_allow_untested_optimizer": True,
             "zero_optimization": {
                 "stage": self.stage,
-                "reduce_bucket_size": BUCKET_VALUES,
-                "allgather_bucket_size": BUCKET_VALUES,
+                "reduce_bucket_size": bucket,
+                "allgather_bucket_size": bucket,
+                # The norm waits too, but in fp16 it is how all the ranks learn of an overflow.
+                "compute_grad_norm": not self.stage or self.scaler.is_enabled(),
             },
         }
-        return deepspeed.initialize(model=objective, optimizer=self.optimizer, config=config)[0]
+        self._deepspeed, *_ = deepspeed.initialize(
+            model=_KnownGradient(self.network), optimizer=self.optimizer, config=config,
+            mpu=_as_data_parallel(self.ranks),
+        )  # fmt: skip
+        super()._prepare_optimizer()
+        if self.stage:
+            # ZeRO would link its flat state to the parameters only after the first step.
+            self._deepspeed.optimizer._lazy_init_hp_params_optimizer_state()
 
     def _unscale(self, optimizer: Any, *_: Any) -> None:
         gradients = [tensor.grad for group in optimizer.param_groups for tensor in group["params"]]
@@ -60,16 +97,10 @@ class DeepSpeedEngine(Engine):
             optimizer.zero_grad()  # A step without gradients changes nothing.
         self._unscaled = True
 
-    def _backward(self, clips: Tensor, labels: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-        loss, accuracy = self.objective(clips, labels)
-        self.objective.backward(self.scaler.scale(loss))
-        if not last:
-            self.objective.step()  # It only counts the piece.
-        return loss, accuracy
-
-    def _update(self) -> None:
+    def _update(self, gradient: Tensor) -> None:
         self._unscaled = False
-        self.objective.step()
+        self._deepspeed.backward(self._deepspeed(gradient * self.ranks.count))  # It takes the mean.
+        self._deepspeed.step()
         if self.scaler.is_enabled():
             # On an overflow ZeRO does not call the optimiser at all.
             backed_off = self.scaler.get_scale() * self.scaler.get_backoff_factor()

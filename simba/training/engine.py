@@ -1,118 +1,102 @@
-"""One optimiser step, on one process or under DDP."""
-
-from contextlib import nullcontext
-from typing import Any
+"""One optimiser step, on one process or several."""
 
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor, nn
 
 from simba.models.weights import OPTIMIZER_PREFIX
 from simba.ops import hardware
-from simba.ops.norm import BatchNorm
+from simba.ops.cuda_graph import CudaGraph, has_graphs
+from simba.ops.norm import MOMENTUM, BatchNorm
 from simba.settings import TrainSettings
 from simba.training.optimizer import STATE_KEYS, build_optimizer, create_state
+from simba.training.pieces import Share
 from simba.training.ranks import Ranks
 from simba.training.sharpness import uphill
-
-Pieces = list[tuple[Tensor, Tensor]]  # A batch's clips and labels, split for accumulation.
-
-
-class Objective(nn.Module):
-    """The network under autocast, and its loss. DDP and DeepSpeed wrap this alike."""
-
-    def __init__(self, network: nn.Module, dtype: torch.dtype, label_smoothing: float) -> None:
-        super().__init__()
-        self.network, self.precision, self.label_smoothing = network, dtype, label_smoothing
-
-    def forward(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        with hardware.autocast(clips.device, self.precision):
-            logits = self.network(clips)
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-        return loss, (logits.argmax(1) == labels).to(loss.dtype).mean()
+from simba.training.vectors import joined, overwrite, parts_of, restoring
 
 
 class Engine:
-    def __init__(self, network: nn.Module, train: TrainSettings, ranks: Ranks) -> None:
+    """A rank works through its pieces alone, and then the ranks add up one vector of gradients.
+
+    Torch's DDP would reduce from hooks inside the backward pass, which a CUDA graph cannot hold.
+    """
+
+    def __init__(self, network: nn.Module, ranks: Ranks, train: TrainSettings) -> None:
         self.train, self.ranks = train, ranks
+        self.share = Share.of(train, ranks.index, ranks.count)
         self.dtype = hardware.resolve_precision(train.precision, ranks.device)
         self.network = network.to(ranks.device, hardware.parameter_dtype(self.dtype)).train()
+        self.weights: list[Tensor] = list(network.parameters())
+        self.statistics: list[Tensor] = []
         for module in network.modules():
             if isinstance(module, BatchNorm):
-                shared = ranks.count > 1 and train.sync_norms
-                module.group = torch.distributed.group.WORLD if shared else None
+                module.group = ranks.norm_group
+                self.statistics += module.running_mean, module.running_var
+        if ranks.count > 1:  # Another processor may have rounded the same seed differently.
+            overwrite(self.weights, ranks.from_main(joined(self.weights)))
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.dtype == torch.float16)
         # A CPU's fused step rounds the end of a tensor differently, and ZeRO joins the tensors.
         fused = ranks.count == 1 or ranks.device.type != "cpu"
         self.optimizer = build_optimizer(network, train, fused)
-        self.objective = self._distribute(self._new_objective())
-        self._local_objective = self._new_objective()  # Free of the hooks that DeepSpeed adds.
-        create_state(self.optimizer, STATE_KEYS[train.optimizer])
+        self._prepare_optimizer()
+        self._graph: CudaGraph[tuple[Tensor, Tensor]] | None = None
 
-    def _new_objective(self) -> Objective:
-        return Objective(self.network, self.dtype, self.train.label_smoothing)
+    def _prepare_optimizer(self) -> None:
+        create_state(self.optimizer, STATE_KEYS[self.train.optimizer])
 
-    def _distribute(self, objective: Objective) -> Any:
-        ddp = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
-        # Accelerate's own mixed precision would turn fp16 into fp32 on a CPU without a word.
-        self._accelerator = Accelerator(
-            cpu=self.ranks.device.type == "cpu", mixed_precision="no", kwargs_handlers=[ddp]
-        )
-        # Under a launcher even a lone rank would get DDP, whose hooks a CUDA graph cannot hold.
-        return self._accelerator.prepare(objective) if self.ranks.count > 1 else objective
+    def _piece(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Its part of the whole batch's mean loss and accuracy, and of the loss's gradient."""
+        with hardware.autocast(clips.device, self.dtype):
+            logits = self.network(clips)
+        part = len(clips) / self.train.batch_size
+        loss = F.cross_entropy(logits, labels, label_smoothing=self.train.label_smoothing) * part
+        accuracy = (logits.argmax(1) == labels).to(loss.dtype).mean() * part
+        gradients = torch.autograd.grad(self.scaler.scale(loss), self.weights)
+        return torch.stack([loss.detach(), accuracy]), joined(gradients)
 
-    def _backward(self, clips: Tensor, labels: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-        with nullcontext() if last else self._accelerator.no_sync(self.objective):
-            loss, accuracy = self.objective(clips, labels)
-            self.scaler.scale(loss / self.train.accumulate).backward()
-        return loss, accuracy
+    def _pieces(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        sizes = self.share.sizes
+        first, *others = zip(clips.split(sizes), labels.split(sizes), strict=True)
+        totals = self._piece(*first)
+        for piece in others:
+            torch._foreach_add_(totals, self._piece(*piece))
+        return totals
 
-    def _accumulate(self, pieces: Pieces) -> list[Tensor]:
-        return [
-            torch.stack(self._backward(*piece, last=piece is pieces[-1])).detach()
-            for piece in pieces
-        ]
+    def _own_share(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if self._graph is None and has_graphs(clips.device):
+            with restoring(self.statistics):
+                self._graph = CudaGraph(self._pieces, clips, labels)
+        return (self._graph or self._pieces)(clips, labels)
 
-    def _probe(self, pieces: Pieces) -> tuple[list[Tensor], Tensor]:
-        """Each piece's result, and the gradient of all ranks, which the optimiser never sees."""
-        results, weights = [], list(self.network.parameters())
-        gradient = weights[0].new_zeros(sum(weight.numel() for weight in weights))
-        for piece in pieces:
-            loss, accuracy = self._local_objective(*piece)
-            parts = torch.autograd.grad(self.scaler.scale(loss), weights)
-            gradient += torch.cat([part.flatten() for part in parts])
-            results.append(torch.stack([loss, accuracy]).detach())
-        if self.ranks.count > 1:
-            torch.distributed.all_reduce(gradient)
-        return results, gradient
+    def _merge_statistics(self) -> None:
+        """To what one process would have after all the pieces, each of which fades the earlier."""
+        faded = (1 - MOMENTUM) ** self.share.pieces_after / self.share.ranks_per_piece
+        overwrite(self.statistics, self.ranks.sum(joined(self.statistics) * faded))
 
-    def _gradients(self, clips: Tensor, labels: Tensor) -> Tensor:
-        count = self.train.accumulate
-        pieces = list(zip(clips.chunk(count), labels.chunk(count), strict=True))
-        if self.train.sharpness_radius:
-            results, gradient = self._probe(pieces)
-            with uphill(self.network, gradient, self.train.sharpness_radius):
-                self._accumulate(pieces)
-        else:
-            results = self._accumulate(pieces)
-        return torch.stack(results).mean(0)
-
-    def _update(self) -> None:
+    def _update(self, gradient: Tensor) -> None:
+        parts = parts_of(self.ranks.sum(gradient), self.weights)
+        for weight, part in zip(self.weights, parts, strict=True):
+            weight.grad = part
         self.scaler.unscale_(self.optimizer)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self._clear_gradients()
-
-    def _clear_gradients(self) -> None:
         self.optimizer.zero_grad()
 
     def step(self, clips: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
-        """Gives this rank's mean loss and accuracy, without waiting for the device."""
+        """Gives this rank's part of the mean loss and accuracy, without waiting for the device."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
-        result = self._gradients(clips, labels)
-        self._update()
+        if self.share.pieces_before:  # The first piece's ranks bring the old statistics.
+            torch._foreach_zero_(self.statistics)
+        result, gradient = self._own_share(clips, labels)
+        if self.ranks.count > 1:
+            self._merge_statistics()
+        if radius := self.train.sharpness_radius:
+            # The statistics must describe the network that is kept.
+            with restoring(self.statistics), uphill(self.weights, self.ranks.sum(gradient), radius):
+                _, gradient = self._own_share(clips, labels)
+        self._update(gradient)
         return result
 
     def _get_state(self, parameter: Tensor, key: str) -> Tensor:
@@ -136,3 +120,7 @@ class Engine:
     def restore_optimizer(self, tensors: dict[str, Tensor]) -> None:
         for name, parameter, key in self._state_entries():
             self._set_state(parameter, key, tensors[name])
+
+    def close(self) -> None:
+        """NCCL cannot shut down while a graph holds its collectives."""
+        self._graph = None

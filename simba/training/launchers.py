@@ -1,14 +1,17 @@
 """Chooses the engine from how the process was launched."""
 
 import os
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+
+from torch import nn
 
 from simba.errors import SimbaError, require
 from simba.settings import Config
 from simba.training.engine import Engine
-from simba.training.graph_engine import GraphEngine
 from simba.training.ranks import Ranks
+
+EngineFactory = Callable[[nn.Module, Ranks], Engine]
 
 # Accelerate settings that would otherwise be ignored without a word, and their harmless values.
 _UNSUPPORTED = {
@@ -23,7 +26,7 @@ _UNSUPPORTED = {
 }
 
 
-def engine_factory(config: Config, ranks: Ranks) -> partial[Any]:
+def engine_factory(config: Config, everyone: Ranks) -> EngineFactory:
     env, train = os.environ, config.train
     for variable, supported in _UNSUPPORTED.items():
         if env.get(variable, supported[0]).lower() not in supported:
@@ -40,8 +43,9 @@ def engine_factory(config: Config, ranks: Ranks) -> partial[Any]:
     elif "CROSS_SIZE" in env:  # Only DeepSpeed's own launcher sets it.
         stage = config.cluster.zero_stage
     else:
-        return partial(GraphEngine if ranks.lone_gpu else Engine, train=train, ranks=ranks)
+        return partial(Engine, train=train)
     require("deepspeed", extra="deepspeed")
-    from simba.training.deepspeed_engine import DeepSpeedEngine
+    from simba.training.deepspeed_engine import DeepSpeedEngine, join_deepspeed
 
-    return partial(DeepSpeedEngine, train=train, ranks=ranks, stage=stage)
+    join_deepspeed(everyone)
+    return partial(DeepSpeedEngine, train=train, stage=stage)

@@ -1,26 +1,31 @@
 """The one training loop: for a single process, DDP and DeepSpeed."""
 
-import logging
 import math
+import socket
 import time
 from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from simba.card import MODEL_FILE, Card
 from simba.errors import SimbaError
 from simba.models.weights import OPTIMIZER_PREFIX, save_tensors
 from simba.settings import Config
 from simba.training.batches import Batches
-from simba.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Progress
-from simba.training.engine import Engine
+from simba.training.checkpoint import (
+    Checkpoint,
+    CheckpointWriter,
+    NotFiniteError,
+    Progress,
+    snapshot,
+)
+from simba.training.launchers import EngineFactory
 from simba.training.ranks import Ranks
 from simba.training.reporting import Reporter
-from simba.training.stopping import StoppedError
-
-log = logging.getLogger(__name__)
+from simba.training.stopping import EARLY_ENDS, StoppedError
 
 GPU_STEPS_BETWEEN_SYNCS = 20  # Reading a loss makes the host wait for the device.
 
@@ -28,7 +33,7 @@ GPU_STEPS_BETWEEN_SYNCS = 20  # Reading a loss makes the host wait for the devic
 class StreamTrainer:
     def __init__(
         self, folder: Path, card: Card, config: Config, ranks: Ranks, batches: Batches,
-        network: nn.Module, make_engine: Callable[[nn.Module], Engine],
+        network: nn.Module, make_engine: EngineFactory,
     ) -> None:  # fmt: skip
         self.folder, self.card, self.config, self.ranks = folder, card, config, ranks
         self.batches, self.schedule = batches, batches.schedule
@@ -37,16 +42,15 @@ class StreamTrainer:
             tensors = checkpoint.tensors
             weights = {k: v for k, v in tensors.items() if not k.startswith(OPTIMIZER_PREFIX)}
             network.to(next(iter(weights.values())).dtype).load_state_dict(weights)
-        self.engine = make_engine(network)
+        self.engine = make_engine(network, ranks)
         self.progress = checkpoint.progress if checkpoint else Progress()
         if checkpoint:
-            log.info("Resuming %s at step %d.", folder.name, self.progress.step)
             self.engine.restore_optimizer(checkpoint.tensors)
             if self.progress.loss_scaler:
                 self.engine.scaler.load_state_dict(self.progress.loss_scaler)
-        else:
-            self._checkpoint()
-        self.saved_step, self.saved_at = self.progress.step, time.monotonic()
+        self.resumed = checkpoint is not None
+        self.writer = CheckpointWriter(folder, card, self.progress.step)
+        self.saved_at = time.monotonic()
         self.reporter: Reporter | None = None
 
     def steps(self, stop_requested: Callable[[], bool], line: int = 0) -> Generator[bool]:
@@ -54,16 +58,29 @@ class StreamTrainer:
 
         `line` places the progress bar among those of other processes.
         """
-        if self.ranks.is_main:
-            steps, board = self.schedule.steps, self.config.tensorboard
-            self.reporter = Reporter(self.folder, steps, self.progress, board, line)
-        try:
+        with closing(self.engine), closing(self.writer), ExitStack() as reporting:
+            if self.ranks.is_main:
+                reporting.enter_context(self._reported(line))
+            if not self.resumed:
+                self._checkpoint()
             while self.progress.step < self.schedule.steps:
                 yield from self._advance(stop_requested)
-        finally:
-            if self.reporter:
-                self.reporter.close()
-        self.ranks.on_main(self._finish)
+            self._on_main(self._finish)
+
+    @contextmanager
+    def _reported(self, line: int) -> Iterator[None]:
+        steps, board, ranks = self.schedule.steps, self.config.tensorboard, self.ranks
+        with closing(Reporter(self.folder, steps, self.progress, board, line)) as self.reporter:
+            note = self.reporter.note
+            note(f"Training on {ranks.count} x {ranks.device.type}, from {socket.gethostname()}.")
+            if self.resumed:
+                note(f"Resuming {self.folder.name} at step {self.progress.step}.", aloud=True)
+            try:
+                yield
+            except EARLY_ENDS as problem:
+                note(str(problem))
+                raise
+            note("Finished.")
 
     def _advance(self, stop_requested: Callable[[], bool]) -> Iterator[bool]:
         """Takes a few steps; then the ranks agree on their losses and on what to do next."""
@@ -73,32 +90,32 @@ class StreamTrainer:
         stride = GPU_STEPS_BETWEEN_SYNCS if device.type == "cuda" else 1
         started, results = time.monotonic(), []
         for step in range(progress.step, min(progress.step + stride, epoch_end)):
-            results.append(
-                self.engine.step(*self.batches.at(step, device), schedule.learning_rate(step))
-            )
+            results.append(self.engine.step(*self.batches.at(step), schedule.learning_rate(step)))
             yield True
         due = time.monotonic() - self.saved_at >= self.config.checkpoint_seconds
         votes = results[0].new_tensor([due, stop_requested()])
-        *totals, (save, stop) = self.ranks.sum(torch.stack([*results, votes]))
+        *totals, (save, stop) = self.ranks.sum(torch.stack([*results, votes])).tolist()
         progress.seconds += time.monotonic() - started
         for loss, accuracy in totals:
-            self._count_step(loss / self.ranks.count, accuracy / self.ranks.count)
+            self._count_step(loss, accuracy)
         if progress.step == epoch_end:
             self._count_epoch(epoch_end - epoch_start)
         if progress.step < schedule.steps and (save or stop):
             self._checkpoint()
         if progress.step < schedule.steps and stop:
+            self._on_main(self.writer.wait)
             raise StoppedError(f"Stopped {self.folder.name} at step {progress.step}.")
 
     def _diverged(self, what: str, step: int) -> SimbaError:
         return SimbaError(
             f"The {what} of {self.folder.name} stopped being finite at step {step}. The last good "
-            f"checkpoint, of step {self.saved_step}, is {self.folder / CHECKPOINT_FILE}. "
+            f"checkpoint, of step {self.writer.saved_step}, is {self.writer.path}. "
             "Try train.precision=fp32, or a lower train.lr in another `out` folder."
         )
 
     def _count_step(self, loss: float, accuracy: float) -> None:
         if not math.isfinite(loss):
+            self._on_main(self.writer.wait)
             raise self._diverged("loss", self.progress.step + 1)
         self.progress.step += 1
         self.progress.loss_sum += loss
@@ -120,21 +137,23 @@ class StreamTrainer:
         if self.reporter:
             self.reporter.epoch(progress)
 
-    def _finite(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A step can ruin the weights although its own loss was finite."""
-        if not torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).all():
-            raise self._diverged("weights", self.progress.step)
-        return tensors
+    def _on_main(self, writing: Callable[[], None]) -> None:
+        def checked() -> None:
+            try:
+                writing()
+            except NotFiniteError as error:
+                raise self._diverged("weights", error.step) from None
+
+        self.ranks.on_main(checked)
 
     def _checkpoint(self) -> None:
         self.progress.loss_scaler = self.engine.scaler.state_dict()
         tensors = self.engine.tensors()
-        self.ranks.on_main(
-            lambda: Checkpoint(self._finite(tensors), self.progress).save(self.folder, self.card)
-        )
-        self.saved_step, self.saved_at = self.progress.step, time.monotonic()
+        self._on_main(lambda: self.writer.start(tensors, self.progress))
+        self.saved_at = time.monotonic()
 
     def _finish(self) -> None:
-        weights = self._finite(self.engine.network.state_dict())
+        self.writer.wait()
+        weights = snapshot(self.engine.network.state_dict(), self.progress.step)()
         save_tensors(self.folder / MODEL_FILE, weights, self.card)
-        (self.folder / CHECKPOINT_FILE).unlink()
+        self.writer.path.unlink()

@@ -1,78 +1,73 @@
-"""The processes that train one stream together."""
+"""Processes that work together: all those of a launch, or those that train one stream."""
 
-import logging
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from accelerate import PartialState
-from accelerate.utils import broadcast_object_list, gather_object
+import torch.distributed as distributed
+from torch import Tensor
+from torch.distributed import ProcessGroup
 
 from simba.errors import SimbaError
 
 Result = TypeVar("Result")
 
 
-def wants_cpu() -> bool:
-    asked = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
-    return asked or not torch.cuda.is_available()
-
-
-def _check_launch(joined: int) -> None:
-    """Launchers can start unrelated copies, or fewer processes than asked, without a word."""
-    env = os.environ
-    if "ACCELERATE_USE_CPU" in env and "MASTER_ADDR" in env and "WORLD_SIZE" not in env:
-        raise SimbaError(
-            "Accelerate was asked for several processes but started one. "
-            "Use `accelerate launch --config_file launch/ddp.yaml --num_processes N`."
-        )
-    for variable in ("WORLD_SIZE", "SIMBA_RANKS", "SLURM_STEP_NUM_TASKS"):
-        expected = int(env.get(variable, joined))
-        # A SLURM task may be a launcher that starts several ranks.
-        if joined < expected or (joined > expected and not variable.startswith("SLURM")):
-            raise SimbaError(
-                f"{variable} is {expected}, but {joined} process(es) joined this run. Start "
-                "launch/train.py with `accelerate launch`, `deepspeed` or a script in slurm/."
-            )
-
-
+@dataclass(frozen=True)
 class Ranks:
-    def __init__(self) -> None:
-        if "WORLD_SIZE" in os.environ and "RANK" not in os.environ:
-            _check_launch(1)  # Joining would wait for processes that nobody started.
-        self._state = PartialState(cpu=wants_cpu())
-        self.index: int = self._state.process_index
-        self.count: int = self._state.num_processes
-        self.device = torch.device("cpu") if wants_cpu() else self._state.device
-        self.is_main = self.index == 0
-        self.lone_gpu = self.count == 1 and self.device.type == "cuda"
-        self.lone_cpu = self.device.type == "cpu" and not torch.distributed.is_initialized()
-        _check_launch(self.count)
-        if not self.is_main:
-            logging.getLogger("simba").setLevel(logging.ERROR)
+    device: torch.device
+    group: ProcessGroup | None = None
+    """None for a process that no launcher started."""
+    norm_group: ProcessGroup | None = None
+    """Those that share this rank's piece of a batch, and pool their norm statistics."""
+
+    @property
+    def index(self) -> int:
+        return 0 if self.group is None else self.group.rank()
+
+    @property
+    def count(self) -> int:
+        return 1 if self.group is None else self.group.size()
+
+    @property
+    def is_main(self) -> bool:
+        return self.index == 0
 
     def on_main(self, action: Callable[[], Result]) -> Result:
         """Runs `action` on the first rank, and gives every rank its result or its error."""
+        if self.count == 1:
+            return action()
         outcome: list[Any] = [None, None]
         if self.is_main:
             try:
                 outcome[0] = action()
-            except SimbaError as error:
+            except (SimbaError, OSError) as error:
                 outcome[1] = error
-        result, failure = broadcast_object_list(outcome)
-        if failure:
-            raise failure
-        return result
+        distributed.broadcast_object_list(outcome, group=self.group, group_src=0)
+        if outcome[1]:
+            raise outcome[1]
+        return outcome[0]
 
     def gather(self, mine: Result) -> list[Result]:
-        return gather_object([mine])
-
-    def sum(self, values: torch.Tensor) -> list[Any]:
+        results = [mine] * self.count
         if self.count > 1:
-            torch.distributed.all_reduce(values)
-        return values.tolist()
+            distributed.all_gather_object(results, mine, self.group)
+        return results
 
-    def close(self) -> None:
-        self._state.wait_for_everyone()
-        self._state.destroy_process_group()
+    def sum(self, values: Tensor) -> Tensor:
+        """In place, and without waiting for a GPU."""
+        if self.group is not None:
+            distributed.all_reduce(values, group=self.group)
+        return values
+
+    def from_main(self, values: Tensor) -> Tensor:
+        distributed.broadcast(values, group=self.group, group_src=0)
+        return values
+
+    def group_among(self, candidates: Sequence[range]) -> ProcessGroup | None:
+        """The one that has this rank. All the ranks of a launch must ask, for the same ones."""
+        if self.group is None:
+            return None
+        groups = {ranks: distributed.new_group(list(ranks)) for ranks in candidates}
+        return next((group for ranks, group in groups.items() if self.index in ranks), None)

@@ -1,6 +1,8 @@
-"""Shows a stream's progress: a bar, `metrics.jsonl` and TensorBoard."""
+"""Shows a stream's progress: a bar, `train.log`, `metrics.jsonl` and TensorBoard."""
 
 import json
+import logging
+import time
 from pathlib import Path
 
 from simba.card import METRICS_FILE
@@ -8,12 +10,18 @@ from simba.files import write_atomically
 from simba.progress import progress as progress_bar
 from simba.training.checkpoint import Progress
 
+LOG_FILE = "train.log"
+
+log = logging.getLogger(__name__)
+log.setLevel(logging.INFO)  # Each stream's first rank speaks, though the launch's others are quiet.
+
 
 class Reporter:
     def __init__(
         self, folder: Path, steps: int, progress: Progress, tensorboard: bool, line: int
     ) -> None:
         self.path, self.board = folder / METRICS_FILE, None
+        self._log = (folder / LOG_FILE).open("a", buffering=1)
         self._write(progress)  # Drops the lines that a killed run wrote after its checkpoint.
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
@@ -22,6 +30,11 @@ class Reporter:
         self.bar = progress_bar(
             folder.name, steps, line=line, initial=progress.step, unit="step", delay=0, leave=True
         )
+
+    def note(self, message: str, aloud: bool = False) -> None:
+        print(time.strftime("%F %T"), message, file=self._log)
+        if aloud:
+            log.info("%s", message)
 
     def _write(self, progress: Progress) -> None:
         write_atomically(self.path, "".join(json.dumps(line) + "\n" for line in progress.history))
@@ -32,11 +45,16 @@ class Reporter:
 
     def epoch(self, progress: Progress) -> None:
         self._write(progress)
+        self.note(
+            "Epoch {epoch}, step {step}: loss {loss:.4f}, top-1 {train_top1:.1%}, "
+            "{clips_per_second:.1f} clips/s.".format_map(progress.history[-1])
+        )
         for name, value in progress.history[-1].items():
             if self.board and name != "step":
                 self.board.add_scalar(name, value, progress.step)
 
     def close(self) -> None:
         self.bar.close()
+        self._log.close()
         if self.board:
             self.board.close()

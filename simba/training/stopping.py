@@ -2,8 +2,10 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+
+from simba.errors import SimbaError
 
 STOP_FILE_VARIABLE = "SIMBA_STOP_FILE"
 
@@ -12,15 +14,30 @@ class StoppedError(Exception):
     """Training stopped on request, after a checkpoint."""
 
 
+EARLY_ENDS = (StoppedError, SimbaError, OSError)
+"""After one of these the run's other streams write their checkpoints, and stop too."""
+
+
+def raise_the_cause(problems: Iterable[BaseException | None]) -> None:
+    """Of streams that ended together. A failure is what made the others stop."""
+    stops = []
+    for problem in filter(None, problems):
+        if not isinstance(problem, StoppedError):
+            raise problem
+        stops.append(str(problem))
+    if stops:
+        raise StoppedError(" ".join(dict.fromkeys(stops)))
+
+
 def stop_file_exists() -> bool:
     return os.path.exists(os.environ.get(STOP_FILE_VARIABLE, ""))
 
 
 @contextmanager
-def stop_requests() -> Iterator[Callable[[], bool]]:
+def noting_sigterm() -> Iterator[Callable[[], bool]]:
     received: list[int] = []
     previous = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
-        yield lambda: bool(received) or stop_file_exists()
+        yield lambda: bool(received)
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -21,7 +21,7 @@ from simba.models.mamba import CONV_WIDTH, STATES, IntermediateMamba
 from simba.models.network import Layer, Simba
 from simba.models.shift_gcn import LearntShift, ShiftGcnLayer
 from simba.ops.norm import BatchNorm
-from simba.ops.shifts.reference import frame_groups, rolled_rows
+from simba.ops.shifts.reference import frame_groups, rolled_rows, scale_of
 
 IR_VERSION = 9  # TensorRT 10 reads no newer one.
 
@@ -110,7 +110,7 @@ class _Writer:
         return main._replace(name=self.g("Relu", total))
 
     def spatial(self, block: SpatialShift, x: Activation) -> Activation:
-        mask = self.weight(block.scale().view(-1, 1))
+        mask = self.weight(scale_of(block.mask).view(-1, 1))
         masked = x._replace(name=self.g("Mul", self.shift_joints(x, 1).name, mask))
         main = self.shift_joints(self.mix(block.conv.weight, masked), -1)
         return self.norm_add_relu(main, block.norm, x, block.shortcut)

@@ -23,7 +23,7 @@ Library = Literal["tensorrt", "tensorrt_rtx"]
 class EngineCard(Versioned):
     """`<name>.engine.json`: what an engine has no room for."""
 
-    format: int = 2  # It holds a card, and changes with it.
+    format: int = 3  # It holds a card, and changes with it.
     sha256: str
     library: Library
     version: str

@@ -14,6 +14,7 @@ from simba.ops.numba_launch import as_array, launch
 from simba.ops.products import cpu_product, cpu_product_gradients
 from simba.ops.shifts import cpu_kernels as kernels
 from simba.ops.shifts.cpu_norm import Norm
+from simba.ops.shifts.reference import scale_of
 
 _frozen_views: WeakKeyDictionary[BatchNorm, Norm] = WeakKeyDictionary()
 
@@ -156,8 +157,8 @@ class _NormAddRelu(KernelFunction):
         return dmain, dside, dy if ctx.has_skip else None, None, None, None, *daffines
 
 
-def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    return _ShiftJointsMix.run(x, scale, weight)
+def shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    return _ShiftJointsMix.run(x, scale_of(mask), weight)
 
 
 def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:

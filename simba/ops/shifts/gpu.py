@@ -20,22 +20,22 @@ class _ShiftJoints(KernelFunction):
     """It gives its input too, to add that gradient in passing."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(x, scale)
+    def forward(ctx: Any, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(x, mask)
         y, length = torch.empty_like(x), x[0, 0].numel()
-        grid = scale.numel(), triton.cdiv(length, BLOCK)
-        launch(kernels.shift_joints, grid, x, scale, y, x.shape[1], length, BLOCK=BLOCK)
+        grid = mask.numel(), triton.cdiv(length, BLOCK)
+        launch(kernels.shift_joints, grid, x, mask, y, x.shape[1], length, BLOCK=BLOCK)
         return y, x
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, dbypass: Tensor) -> tuple[Tensor, Tensor]:
-        x, scale = ctx.saved_tensors
-        dx, dscale = torch.empty_like(x), torch.empty_like(scale)
+        x, mask = ctx.saved_tensors
+        dx, dmask = torch.empty_like(x), torch.empty_like(mask)
         launch(
-            kernels.shift_joints_backward, (scale.numel(),), x, scale, dy.contiguous(),
-            dbypass.contiguous(), dx, dscale, x.shape[1], x[0, 0].numel(), BLOCK=BLOCK,
+            kernels.shift_joints_backward, (mask.numel(),), x, mask, dy.contiguous(),
+            dbypass.contiguous(), dx, dmask, x.shape[1], x[0, 0].numel(), BLOCK=BLOCK,
         )  # fmt: skip
-        return dx, dscale
+        return dx, dmask
 
 
 class Form(NamedTuple):
@@ -134,8 +134,8 @@ def _combine(
     return _Combine.run(form, (m, s), *operands, *m.tensors[:2], *s.tensors[:2])
 
 
-def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    shifted, x = _ShiftJoints.run(x.contiguous(), scale.contiguous())
+def shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    shifted, x = _ShiftJoints.run(x.contiguous(), mask.contiguous())
     return mix_channels(weight, shifted), x
 
 

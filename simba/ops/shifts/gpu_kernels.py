@@ -17,7 +17,7 @@ from simba.ops.shifts.gpu_norm import (
     tabulate,
     tracked_statistics,
 )
-from simba.ops.triton_launch import read, zeros_for
+from simba.ops.triton_launch import read, sigmoid, zeros_for
 
 
 @triton.jit
@@ -32,24 +32,30 @@ def _starts(
 
 
 @triton.jit
+def _scale(mask_ptr: tl.tensor) -> tl.tensor:
+    """One plus the tanh of this row's mask."""
+    return 2 * sigmoid(2 * tl.load(mask_ptr + tl.program_id(0)))
+
+
+@triton.jit
 def shift_joints(
-    x_ptr: tl.tensor, scale_ptr: tl.tensor, y_ptr: tl.tensor, joints: tl.tensor, length: tl.tensor,
+    x_ptr: tl.tensor, mask_ptr: tl.tensor, y_ptr: tl.tensor, joints: tl.tensor, length: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row, source = _starts(joints, length, 1)
     i = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    y = read(x_ptr + source + i, i < length) * tl.load(scale_ptr + tl.program_id(0))
+    y = read(x_ptr + source + i, i < length) * _scale(mask_ptr)
     tl.store(y_ptr + row + i, y, mask=i < length)
 
 
 @triton.jit
 def shift_joints_backward(
-    x_ptr: tl.tensor, scale_ptr: tl.tensor, dy_ptr: tl.tensor, dbypass_ptr: tl.tensor,
-    dx_ptr: tl.tensor, dscale_ptr: tl.tensor, joints: tl.tensor, length: tl.tensor,
+    x_ptr: tl.tensor, mask_ptr: tl.tensor, dy_ptr: tl.tensor, dbypass_ptr: tl.tensor,
+    dx_ptr: tl.tensor, dmask_ptr: tl.tensor, joints: tl.tensor, length: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row, source = _starts(joints, length, 1)
-    scale, dscale, start = tl.load(scale_ptr + tl.program_id(0)), zeros_for(x_ptr, BLOCK), 0
+    scale, dscale, start = _scale(mask_ptr), zeros_for(x_ptr, BLOCK), 0
     while start < length:
         i = start + tl.arange(0, BLOCK)
         dy = read(dy_ptr + row + i, i < length)
@@ -57,7 +63,7 @@ def shift_joints_backward(
         dx = dy * scale + read(dbypass_ptr + source + i, i < length)
         tl.store(dx_ptr + source + i, dx, mask=i < length)
         start += BLOCK
-    put(dscale_ptr, 0, tl.sum(dscale))
+    put(dmask_ptr, 0, tl.sum(dscale) * scale * (2 - scale))
 
 
 @triton.jit

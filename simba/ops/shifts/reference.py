@@ -52,12 +52,17 @@ class _Shift(torch.autograd.Function):
         return shift(grad, -ctx.direction), None, None
 
 
-def shift_joints_mix(x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Gives the 1x1 convolution of `x[c, (v + c) mod V] * scale[c, v]`, and `x` again.
+def scale_of(mask: Tensor) -> Tensor:
+    """Scoring leaves it on a mask that will not change."""
+    return mask.frozen_scale if hasattr(mask, "frozen_scale") else mask.tanh() + 1
+
+
+def shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Gives the 1x1 convolution of `x[c, (v + c) mod V] * (1 + tanh(mask[c, v]))`, and `x` again.
 
     A shortcut that reads the second result lets a kernel add both gradients in one pass.
     """
-    shifted = (_Shift.apply(x, True, 1) * scale[..., None, None]).to(x.dtype)
+    shifted = (_Shift.apply(x, True, 1) * scale_of(mask)[..., None, None]).to(x.dtype)
     return mix_channels(weight, shifted), x
 
 

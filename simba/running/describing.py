@@ -10,8 +10,8 @@ from simba.data.poses import Poses
 from simba.data.sampling import apply_plan, body_size, motion, plan_batch
 from simba.data.splits import Split
 from simba.errors import SimbaError
+from simba.running.fine_tuning import Pretrained
 from simba.settings import Config
-from simba.training.fine_tuning import Pretrained
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from simba.training.workers import FEWEST_STEPS
+from simba.running.processes import FEWEST_STEPS
 from tests.support import TINY, assert_same_weights, environment, require, run, saved_step, weights
 
 STREAMS = ("joint", "bone")

@@ -1,0 +1,103 @@
+"""The models that are measured, each as the product's network and as the plain one."""
+
+from dataclasses import dataclass
+from functools import partial
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from benchmarks.plain_model import Norm, PlainSimba
+from simba.card import Card
+from simba.data.clips import Clip, Signature
+from simba.data.dataset import Dataset
+from simba.data.layouts import LAYOUTS
+from simba.data.poses import Poses
+from simba.data.sampling import Preprocessing
+from simba.data.source import Job, Source
+from simba.data.splits import Selection
+from simba.models.architecture import Architecture, Stream
+from simba.models.network import Simba
+from simba.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A model and its input, which both implementations can be built from."""
+
+    sizes: Architecture
+    layout: str
+    persons: int
+    frames: int
+    classes: int
+
+    @property
+    def joints(self) -> int:
+        return len(LAYOUTS[self.layout].parents)
+
+    def clips(self, count: int) -> Tensor:
+        """Random poses that drift over time."""
+        pose = torch.randn(count, 1, self.persons, self.joints, 3)
+        drift = torch.randn(count, self.frames, self.persons, self.joints, 3).cumsum(1)
+        return 0.4 * pose + 0.05 * drift
+
+    def ours(self, stream: Stream | None = None) -> Simba:
+        layout = LAYOUTS[self.layout]
+        return Simba(
+            self.sizes, stream=stream, parents=layout.parents, parts=layout.parts,
+            persons=self.persons, coordinates=3, classes=self.classes,
+        )  # fmt: skip
+
+    def card(self) -> Card:
+        """Describes `ours("joint")`, with the paper's optimiser."""
+        signature = Signature(layout=LAYOUTS[self.layout], persons=self.persons, coordinates=3)
+        return Card(
+            streams=("joint",), classes=tuple(map(str, range(self.classes))), signature=signature,
+            preprocess=Preprocessing(frames=self.frames), model=self.sizes, body_size=1,
+            least_motion=0, class_frames=(self.frames,) * self.classes,
+            poses=Poses.of(self.clips(8).numpy()),
+            train=TrainSettings(), seed=0, selection=Selection(), data="", trained_on="",
+        )  # fmt: skip
+
+    def dataset(self, count: int) -> Dataset:
+        """Of random clips, all in the split `train`."""
+        card, jobs = self.card(), []
+        for n, clip in enumerate(self.clips(count).numpy()):
+            jobs.append(Job(str(n), partial(Clip, str(n), n % self.classes, clip, ("train",))))
+        return Dataset.collect(Source("random", card.signature, card.classes, jobs, count))
+
+    def plain(self) -> PlainSimba:
+        sizes = self.sizes
+        return PlainSimba(
+            classes=self.classes, joints=self.joints, persons=self.persons,
+            channels=sizes.channels, bottleneck=sizes.bottleneck_for(self.joints),
+            strides=sizes.strides(), parts=LAYOUTS[self.layout].parts if sizes.gate else (),
+            mamba=sizes.mamba,
+        )  # fmt: skip
+
+    def twins(self, clips: Tensor) -> tuple[Simba, PlainSimba]:
+        """Our model and the plain one with the same weights, well-conditioned for `clips`."""
+        ours, plain = self.ours().to(clips.dtype), self.plain().to(clips.dtype)
+        plain.load_state_dict(ours.state_dict())
+        settle(plain, torch.cat([clips, self.clips(1).to(clips.dtype)]))
+        ours.load_state_dict(plain.state_dict())
+        return ours, plain
+
+
+NW_UCLA = Shape(Architecture(), "kinect_v1", persons=1, frames=52, classes=10)
+NTU = Shape(Architecture(gate=True), "kinect_v2", persons=2, frames=64, classes=60)
+SMALL = Shape(Architecture(channels=72, mamba_width=160, layers=4), "coco17", 1, 32, 10)
+TINY = Shape(Architecture(channels=20, bottleneck=2, layers=2), "kinect_v1", 1, 9, 5)
+SHAPES = {"nw_ucla": NW_UCLA, "ntu": NTU, "small": SMALL, "tiny": TINY}
+
+
+@torch.no_grad()
+def settle(plain: PlainSimba, clips: Tensor) -> None:
+    """A fresh model hides mistakes: its masks and biases are zero, and its logits are huge."""
+    for name, parameter in plain.named_parameters():
+        if not name.endswith(
+            ("conv.weight", "conv1d.weight", "proj.weight", "projection", "head.weight")
+        ):
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    with patch.object(Norm, "momentum", 1.0):
+        plain.train()(clips)

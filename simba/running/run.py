@@ -1,0 +1,155 @@
+"""A whole run: read the data, train each stream, then fuse and score."""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simba.card import Card
+from simba.data.dataset import Dataset
+from simba.data.readers.ntu import count_notes
+from simba.data.sources import open_dataset, read_options
+from simba.data.splits import Split, protocols
+from simba.deploy.evaluation import accuracies
+from simba.deploy.model import load
+from simba.files import write_atomically
+from simba.models.architecture import Stream
+from simba.ops.hardware import keep_freed_memory
+from simba.running import folder
+from simba.running.describing import describe
+from simba.running.fine_tuning import Pretrained
+from simba.running.launch import Noticeboard
+from simba.running.processes import processes_worth_starting, train_in_processes
+from simba.running.scheduler import Assignment, assign, describe_assignment
+from simba.running.streams import Run, train_streams
+from simba.settings import Config, TrainSettings
+from simba.training.launchers import engine_factory
+from simba.training.pieces import pieces_of, ranks_per_piece
+from simba.training.ranks import Ranks
+from simba.training.schedule import Schedule
+from simba.training.stopping import EARLY_ENDS, StoppedError, noting_sigterm, raise_the_cause
+from simba.viewing.report import write_report
+
+log = logging.getLogger(__name__)
+
+
+def read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, Split]:
+    data = config.data
+    options = read_options(data.layout, data.persons, data.columns)
+    model = pretrained.card.signature if pretrained else None
+    dataset = open_dataset(data.sources(), replace(options, model=model))
+    if model and dataset.catalogue.signature != model:
+        dataset = Dataset.collect(replace(dataset.as_source(), signature=model))  # Adds persons.
+    split = Split.choose(dataset.catalogue, data)
+    if data.split and not data.test and data.split.lower() not in protocols(dataset.catalogue):
+        log.warning("The data has no split named %s, so its only one is used.", data.split)
+    if split.held_out:
+        log.info("The data has no test split, so %d clips are held out.", len(split.test))
+    if unused := len(dataset) - len(split.train) - len(split.test):
+        log.info("%d clips have no label or lie outside this split, and are not used.", unused)
+    for note in count_notes(dataset.catalogue):
+        log.warning("%s", note)
+    return dataset, split
+
+
+def _score(
+    out: Path, card: Card, dataset: Dataset, test: np.ndarray, ranks: Ranks
+) -> dict[str, Any]:
+    """Each rank scores its own share of the clips, so each clip counts once."""
+
+    def fusable() -> list[Stream]:
+        folder.check_same_recipe(out, card)
+        return folder.finished_streams(out)
+
+    model = load(out, streams=ranks.on_main(fusable), device=str(ranks.device))
+    mine = np.array_split(test, ranks.count)[ranks.index]
+    scores = model.stream_scores((dataset[n].keypoints for n in mine), len(mine))
+    scores = np.concatenate(ranks.gather(scores))
+    results = accuracies(model.card, dataset, test, scores)
+
+    def write() -> None:
+        write_report(out / folder.REPORT_FILE, out, model.card, dataset, test, scores)
+        write_atomically(out / folder.RESULTS_FILE, json.dumps(results, indent=2))
+        log.info("The report is %s.", out / folder.REPORT_FILE)
+
+    ranks.on_main(write)
+    return results
+
+
+def _own_ranks(everyone: Ranks, assignments: list[Assignment], train: TrainSettings) -> Ranks:
+    """Those that train this rank's streams."""
+    sharing = [
+        ranks[first : first + count]
+        for _, ranks in assignments
+        if (count := ranks_per_piece(train, len(ranks))) > 1 and train.sync_norms
+        for first in range(0, len(ranks), count)
+    ]
+    group = everyone.group_among([ranks for _, ranks in assignments])
+    return Ranks(everyone.device, group, everyone.group_among(sharing))
+
+
+def _train_on_ranks(run: Run, assignments: list[Assignment], everyone: Ranks) -> None:
+    """Returns when every rank has done its part. If one stream fails or stops, all do."""
+    ranks, board = _own_ranks(everyone, assignments, run.card.train), Noticeboard(everyone)
+    problem: Exception | None = None
+    with noting_sigterm() as terminated:
+        try:
+            for line, (streams, members) in enumerate(assignments):
+                if everyone.index in members:
+                    train_streams(
+                        run, streams, ranks, lambda: terminated() or board.asked_to_stop(), line
+                    )
+        except EARLY_ENDS as error:
+            problem = error
+            board.ask_all_to_stop()
+        if not board.wait_for_all(terminated):
+            raise problem or StoppedError("Stopped.")
+        if terminated():
+            problem = problem or StoppedError("Stopped.")
+        raise_the_cause(everyone.gather(problem))
+
+
+def _train_unfinished(
+    run: Run, schedule: Schedule, unfinished: Sequence[Stream], everyone: Ranks
+) -> None:
+    train, streams, count = run.card.train, list(dict.fromkeys(run.config.streams)), everyone.count
+    if everyone.group is None and everyone.device.type == "cpu":
+        count = processes_worth_starting(run, schedule)
+    assignments = assign(streams, unfinished, count, train)
+    if count > everyone.count:
+        return train_in_processes(run, assignments, count)
+    if count > 1 and assignments:
+        log.info("Training %s.", "; ".join(map(describe_assignment, assignments)))
+    if idle := count - sum(len(ranks) for _, ranks in assign(streams, streams, count, train)):
+        log.warning(
+            "%d rank(s) stay idle: a stream's ranks cannot share its %d piece(s) of a batch "
+            "equally. A smaller train.piece_size would use them, but changes the result.",
+            idle, len(pieces_of(train)),
+        )  # fmt: skip
+    _train_on_ranks(run, assignments, everyone)
+
+
+def train(config: Config, everyone: Ranks) -> dict[str, Any] | None:
+    """Does whatever is unfinished, and gives the results unless `score` is off."""
+    make_engine = engine_factory(config, everyone)
+    keep_freed_memory()
+    out = Path(config.out).expanduser()
+    pretrained = Pretrained(Path(config.init).expanduser(), config.model) if config.init else None
+    dataset, split = read_data(config, pretrained)
+    card = describe(config, dataset, split, pretrained)
+    run = Run(out, config, card, dataset, split.train, pretrained, make_engine)
+    schedule = Schedule(card.train, len(split.train))  # It refuses too few clips.
+    log.info(
+        "%d training and %d test clips of %d classes: %s. Training on %d x %s, into %s.",
+        len(split.train), len(split.test), len(card.classes), card.signature,
+        everyone.count, everyone.device.type, out,
+    )  # fmt: skip
+    with ExitStack() as locks:
+        unfinished = everyone.on_main(lambda: folder.claim(out, config, card, locks))
+        _train_unfinished(run, schedule, unfinished, everyone)
+    return _score(out, card, dataset, split.test, everyone) if config.score else None
