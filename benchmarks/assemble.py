@@ -24,7 +24,7 @@ from simba.ops.scan import gpu as scans
 from simba.ops.shifts import gpu as shifts
 
 # Triton compiles other code where a size is 1, and where it is a multiple of 16.
-VARIANTS = {80: (torch.float32, (18, 25, 3, 1)), 90: (torch.bfloat16, (32, 25, 4, 16))}
+VARIANTS = {80: (torch.float32, (18, 25, 1, 1)), 90: (torch.bfloat16, (32, 25, 4, 16))}
 
 
 def assemble(ptx: str, architecture: str) -> str:

@@ -1,4 +1,4 @@
-// Lets a CPU build of torch name `cuda:0`. It does nothing, because fake tensors hold no memory.
+// Lets torch name `cuda:0` with no driver. It does nothing, because fake tensors hold no memory.
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
@@ -10,14 +10,14 @@ struct FakeGuard : c10::impl::NoOpDeviceGuardImpl<kCUDA> {
   Stream getStream(Device) const noexcept override { return Stream(Stream::DEFAULT, getDevice()); }
   Stream exchangeStream(Stream stream) const noexcept override { return stream; }
 };
-C10_REGISTER_GUARD_IMPL(CUDA, FakeGuard);
+extern "C" void register_guard() { c10::impl::registerDeviceGuard(kCUDA, new FakeGuard()); }
 
-struct CUDAHooks : CUDAHooksInterface {
-  explicit CUDAHooks(CUDAHooksArgs) {}
+struct FakeHooks : CUDAHooksInterface {
+  explicit FakeHooks(CUDAHooksArgs) {}
   void init() const override {}
   bool isBuilt() const override { return true; }
   bool hasPrimaryContext(DeviceIndex) const override { return true; }
 };
-REGISTER_CUDA_HOOKS(CUDAHooks);
+C10_REGISTER_CLASS_WITH_PRIORITY(CUDAHooksRegistry, CUDAHooks, c10::REGISTRY_PREFERRED, FakeHooks);
 
 }  // namespace at

@@ -144,6 +144,7 @@ def fake_gpu() -> Iterator[Counts]:
         "torch.cuda.mem_get_info": lambda _: (80 * 10**9,) * 2,
         "torch.cuda.device_of": lambda _: nullcontext(),
         "torch.cuda.synchronize": lambda *_: counts.wait("torch.cuda.synchronize"),
+        "torch._subclasses.fake_tensor.init_gpu_context": lambda _: None,
         "torch.Tensor.pin_memory": lambda tensor: tensor,
     }
     with ExitStack() as stack:

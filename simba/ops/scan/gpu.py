@@ -118,7 +118,8 @@ def _frame_inputs(
     return read(u_ptr + at, inside), read(delta_ptr + at, inside) + bias, b
 
 
-@triton.jit
+# Knowing of a single frame, Triton 3.6 would find a loop that never runs, and crash.
+@triton.jit(do_not_specialize=["frames"])
 def backward_kernel(
     u_ptr: tl.tensor, delta_ptr: tl.tensor, gate_ptr: tl.tensor, b_ptr: tl.tensor, c_ptr: tl.tensor,
     a_ptr: tl.tensor, d_ptr: tl.tensor, bias_ptr: tl.tensor, dy_ptr: tl.tensor,
