@@ -1,4 +1,4 @@
-# Data parallel on GPUs or, where there are none, on CPU processes. Add --num_processes N.
+# A rank for each GPU or, where there are none, CPU processes. Add --num_processes N.
 compute_environment: LOCAL_MACHINE
 distributed_type: MULTI_GPU
 num_machines: 1
