@@ -17,9 +17,9 @@ import click
 from tabulate import tabulate
 
 from benchmarks.commands import simba
-from simba.config import load_config
 from simba.files import write_atomically
 from simba.models.architecture import STREAMS
+from simba.running.config import load_config
 
 DEFAULT_CONFIG = (
     *("nw_ucla_small", "train.lr=0.025", "train.sharpness_radius=0"),

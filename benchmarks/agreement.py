@@ -102,7 +102,7 @@ def shift_operands(shape, dtype: torch.dtype, training: bool, device="cpu", offs
     return norms, inputs, dy
 
 
-def shift_error(ops: ModuleType, case: str, *arguments, **options) -> float:
+def shift_error(ops, case: str, *arguments, **options) -> float:
     """The worst of an op's results against the reference in fp64."""
     norms, inputs, dy = shift_operands(*arguments, **options)
     exact = copy.deepcopy(norms).double(), [x.double() for x in inputs], dy.double()

@@ -56,7 +56,9 @@ def compiled_kernels(capability: int, dtype: torch.dtype, shape: tuple[int, ...]
             inputs = agreement.scan_inputs(*shape[2:], 1000, sequences)
             scan.run_backward(scans, scan.run_forward(scans, *inputs), *inputs)
         for case, training in product(agreement.SHIFT_CASES, (True, False)):
-            agreement.shift_results(shifts, case, *agreement.shift_operands(shape, dtype, training))
+            agreement.shift_results(
+                shifts.OPS, case, *agreement.shift_operands(shape, dtype, training)
+            )
         for name in agreement.OTHER_OPS.keys() - {"products"}:
             agreement.other_op_results(name, shape, dtype)
     return list(compiled.values())

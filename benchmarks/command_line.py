@@ -12,8 +12,8 @@ from benchmarks.commands import timed
 from benchmarks.contenders import Trial
 from benchmarks.reference_data import NW_UCLA_DATA
 from benchmarks.shapes import NW_UCLA
-from simba.card import MODEL_FILE
 from simba.data.synthetic import animate
+from simba.storage.card import MODEL_FILE
 
 
 def _row(name: str, *arguments: object, rounds: int = 1, **variables: str) -> dict:

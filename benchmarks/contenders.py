@@ -9,15 +9,18 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 
 import simba
 from benchmarks import plain_model
 from benchmarks.shapes import Shape
-from simba.card import MODEL_FILE, read_card
-from simba.deploy.runtime import logits_of
 from simba.models.streams import DeriveStream
-from simba.models.weights import load_network, read_weights, save_tensors
 from simba.ops import hardware, scan
+from simba.process import FOR_SCORING
+from simba.scoring.runtime import logits_of
+from simba.settings import TrainSettings
+from simba.storage.card import MODEL_FILE
+from simba.storage.weights import save_tensors
 
 LEARNING_RATE = 1e-4  # Small, so that repeated steps on one batch stay well-behaved.
 # The GPU peer has mamba-ssm's scan or, where that is not installed, ours.
@@ -56,7 +59,7 @@ Step = Callable[[], np.ndarray]
 
 def baseline(trial: Trial, precision: str, compiled: bool, scan_kernel: bool = False) -> Step:
     model = trial.shape.plain()
-    model.load_state_dict(read_weights(trial.folder / MODEL_FILE))
+    model.load_state_dict(load_file(trial.folder / MODEL_FILE))
     model.to(trial.device).train(trial.task == "train")
     if compiled:
         # Unrolled over time, the plain scan takes the compiler many minutes.
@@ -91,6 +94,7 @@ def baseline(trial: Trial, precision: str, compiled: bool, scan_kernel: bool = F
 
 
 def _scorer(trial: Trial, path: Path, **options: str) -> Step:
+    simba.keep_freed_memory(FOR_SCORING)  # As the command line does.
     runtime, clips = simba.load(path, **options).runtime, trial.batch_and_labels()[0].numpy()
     return lambda: logits_of(runtime, clips)[:, 0]
 
@@ -102,10 +106,12 @@ def ours(trial: Trial, precision: str) -> Step:
     from simba.training.engine import Engine
     from simba.training.ranks import Ranks
 
-    hardware.keep_freed_memory()
-    card, (clips, labels) = read_card(path), trial.batch_and_labels()
-    settings = card.train.model_copy(update={"precision": precision, "batch_size": trial.batch})
-    network = load_network(path, card).requires_grad_()
+    simba.keep_freed_memory()
+    clips, labels = trial.batch_and_labels()
+    network, settings = (
+        simba.load_network(path),
+        TrainSettings(precision=precision, batch_size=trial.batch),
+    )
     engine = Engine(network, Ranks(torch.device(trial.device)), settings)
     return lambda: engine.step(clips.to(trial.device), labels, LEARNING_RATE)[0].cpu().numpy()
 

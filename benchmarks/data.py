@@ -17,12 +17,12 @@ import torch
 
 from benchmarks.commands import timed
 from benchmarks.ntu_files import performance, sample_names
-from simba.config import load_config
 from simba.data.clips import Clip
+from simba.data.opening import find_clips
+from simba.data.pending import Job, Options, PendingClips
 from simba.data.readers import ntu
-from simba.data.source import Job, Options, Source
-from simba.data.sources import open_source
 from simba.data.store import open_store, write_store
+from simba.running.config import load_config
 
 NTU120_CLIPS, MEAN_FRAMES = 113_945, 71
 
@@ -65,7 +65,7 @@ def time_preparing(root: Path, count: int) -> None:
     cores = os.sched_getaffinity(0)
 
     def prepare() -> None:
-        write_store(open_source([root / "few"], Options()), store)
+        write_store(find_clips([root / "few"], Options()), store)
 
     prepare()
     os.sched_setaffinity(0, {min(cores)})
@@ -100,7 +100,7 @@ def time_starting(root: Path, clips: int) -> None:
         )
 
     jobs = (Job(str(number), partial(clip, number)) for number in range(clips))
-    write_store(Source("generated", ntu.SIGNATURE, ntu.CLASSES, jobs, clips), store)
+    write_store(PendingClips("generated", ntu.SIGNATURE, ntu.CLASSES, jobs, clips), store)
     arguments = ["ntu120_xsub", f"data.path={store}", f"out={root / 'run'}"]
     taken, memory = timed("train", *arguments, until="step/s")
     size = store.stat().st_size / 1e9

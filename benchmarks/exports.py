@@ -10,8 +10,8 @@ import click
 import numpy as np
 
 import simba
-from simba.deploy.evaluation import clips_to_test
 from simba.deploy.onnx.export import export_onnx
+from simba.scoring.evaluation import clips_to_test
 
 
 @click.command(help=__doc__)

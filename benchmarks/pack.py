@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 SOURCES = ("simba", "configs", "launch", "benchmarks")
 # At the versions that are installed here. DeepSpeed needs hjson, and pydantic the last three.
 CARRIED = (
-    *("deepspeed", "hjson", "mambapy", "platformdirs"),
+    *("deepspeed", "hjson", "loky", "mambapy", "platformdirs"),
     *("pydantic", "pydantic-core", "annotated-types", "typing-inspection"),
 )
 PLATFORMS = [f"--platform=manylinux_2_{glibc}_x86_64" for glibc in (17, 24, 27, 28)]

@@ -5,20 +5,19 @@ from functools import partial
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmarks.plain_model import Norm, PlainSimba
-from simba.card import Card
 from simba.data.clips import Clip, Signature
 from simba.data.dataset import Dataset
-from simba.data.layouts import LAYOUTS
+from simba.data.pending import Job, PendingClips
 from simba.data.poses import Poses
 from simba.data.sampling import Preprocessing
-from simba.data.source import Job, Source
-from simba.data.splits import Selection
+from simba.layouts import LAYOUTS
 from simba.models.architecture import Architecture, Stream
-from simba.models.network import Simba
-from simba.settings import TrainSettings
+from simba.models.creating import create_model
+from simba.models.registry import keywords_for
+from simba.storage.card import Card
 
 
 @dataclass(frozen=True)
@@ -41,22 +40,20 @@ class Shape:
         drift = torch.randn(count, self.frames, self.persons, self.joints, 3).cumsum(1)
         return 0.4 * pose + 0.05 * drift
 
-    def ours(self, stream: Stream | None = None) -> Simba:
-        layout = LAYOUTS[self.layout]
-        return Simba(
-            self.sizes, stream=stream, parents=layout.parents, parts=layout.parts,
-            persons=self.persons, coordinates=3, classes=self.classes,
+    def ours(self, stream: Stream | None = None) -> nn.Module:
+        return create_model(
+            self.sizes.kind, layout=self.layout, classes=self.classes, persons=self.persons,
+            stream=stream, **keywords_for(self.sizes),
         )  # fmt: skip
 
     def card(self) -> Card:
-        """Describes `ours("joint")`, with the paper's optimiser."""
+        """Describes `ours("joint")`."""
         signature = Signature(layout=LAYOUTS[self.layout], persons=self.persons, coordinates=3)
         return Card(
             streams=("joint",), classes=tuple(map(str, range(self.classes))), signature=signature,
             preprocess=Preprocessing(frames=self.frames), model=self.sizes, body_size=1,
             least_motion=0, class_frames=(self.frames,) * self.classes,
             poses=Poses.of(self.clips(8).numpy()),
-            train=TrainSettings(), seed=0, selection=Selection(), data="", trained_on="",
         )  # fmt: skip
 
     def dataset(self, count: int) -> Dataset:
@@ -64,7 +61,7 @@ class Shape:
         card, jobs = self.card(), []
         for n, clip in enumerate(self.clips(count).numpy()):
             jobs.append(Job(str(n), partial(Clip, str(n), n % self.classes, clip, ("train",))))
-        return Dataset.collect(Source("random", card.signature, card.classes, jobs, count))
+        return Dataset.collect(PendingClips("random", card.signature, card.classes, jobs, count))
 
     def plain(self) -> PlainSimba:
         sizes = self.sizes
@@ -75,7 +72,7 @@ class Shape:
             mamba=sizes.mamba,
         )  # fmt: skip
 
-    def twins(self, clips: Tensor) -> tuple[Simba, PlainSimba]:
+    def twins(self, clips: Tensor) -> tuple[nn.Module, PlainSimba]:
         """Our model and the plain one with the same weights, well-conditioned for `clips`."""
         ours, plain = self.ours().to(clips.dtype), self.plain().to(clips.dtype)
         plain.load_state_dict(ours.state_dict())

@@ -14,10 +14,10 @@ import numpy as np
 
 from benchmarks.commands import simba as run_simba
 from simba import load
-from simba.config import load_config
 from simba.data.dataset import Dataset
-from simba.data.sources import open_dataset, read_options
-from simba.deploy.runtime import fuse
+from simba.data.opening import open_dataset, read_options
+from simba.running.config import load_config
+from simba.scoring.runtime import fuse
 
 CONFIG, HELD_OUT = "nw_ucla_small", ("s08", "s09", "s10")
 

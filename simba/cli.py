@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -11,20 +12,37 @@ from typing import Any
 
 import click
 
-from simba import __version__
+from simba import process
 from simba.errors import SimbaError, require
 from simba.files import check_replaceable, write_atomically
-from simba.logs import log_to_standard_error
+from simba.version import __version__
 
 _PATH = click.Path(path_type=Path)
+
+
+def _name_architectures(_context: click.Context, _option: object, files: tuple[str, ...]) -> None:
+    """Through the environment, so that the processes that this one starts get them too."""
+    if files:
+        named = [os.getenv("SIMBA_ARCHITECTURES"), *map(os.path.abspath, files)]
+        os.environ["SIMBA_ARCHITECTURES"] = os.pathsep.join(filter(None, named))
 
 
 class Command(click.Command):
     """Logs to standard error, and turns a user's mistake into one message."""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.params.append(
+            click.Option(
+                ["--architectures"], multiple=True, metavar="FILE.py", expose_value=False,
+                callback=_name_architectures, hidden=self.name == "prepare",
+                help="Run this file, which registers architectures of your own.",
+            )
+        )  # fmt: skip
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with log_to_standard_error():
+            with process.log_to_standard_error():
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly on this one.
@@ -81,23 +99,26 @@ def train(arguments: tuple[str, ...]) -> None:
     nw_ucla_shift_gcn, ntu60_xsub, ntu60_xview, ntu120_xsub and ntu120_xset.
     The same command resumes a run.
     """
-    from simba.config import load_config
+    from simba.running.config import load_config
 
     config = load_config(arguments)
     config.data.sources()  # A mistake in the settings need not wait for torch to load.
-    from simba.deploy.evaluation import format_results
     from simba.running import run
-    from simba.running.launch import joined_launch
+    from simba.running.launch import join_launch, leave_launch
+    from simba.scoring.evaluation import format_results
     from simba.training.stopping import StoppedError, stop_file_exists
 
-    results, status = None, 0
-    with joined_launch() as everyone:
-        try:
-            results = run.train(config, everyone)
-        except StoppedError as stop:
-            logging.getLogger("simba").info("%s The same command resumes it.", stop)
-            status = 0 if stop_file_exists() else 128 + signal.SIGTERM
-    if results and everyone.is_main:
+    results, status, everyone = None, 0, join_launch()
+    process.log_once_for_all_ranks(everyone.is_main)
+    process.keep_freed_memory(process.FOR_TRAINING)
+    try:
+        results = run.train(config, everyone, process.noting_sigterm)
+    except StoppedError as stop:
+        logging.getLogger("simba").info("%s The same command resumes it.", stop)
+        status = 0 if stop_file_exists() else 128 + signal.SIGTERM
+    is_main = everyone.is_main
+    leave_launch()
+    if results and is_main:
         click.echo(format_results(results))
     if status:
         sys.exit(status)
@@ -120,21 +141,22 @@ def slurm(default_config: str, arguments: tuple[str, ...]) -> None:
 @test_option
 def prepare(sources: tuple[str, ...], out: Path, test: tuple[str, ...], **reading: Any) -> None:
     """Clean clips once, into a data set that opens instantly."""
-    from simba.data.sources import open_source, read_options
+    from simba.data.opening import find_clips, read_options
     from simba.data.store import write_store
     from simba.data.summary import summarise
 
-    source = open_source(sources, read_options(**reading))
+    source = find_clips(sources, read_options(**reading))
     click.echo(summarise(write_store(source, out, test)))
 
 
 def _open_model(path: Path, reading: dict[str, Any]) -> tuple[Any, Any]:
     """The model, and the options that read clips for it."""
-    from simba.data.sources import read_options
-    from simba.deploy.model import load
+    from simba.data.opening import read_options
+    from simba.scoring.model import load
 
     scoring = {key: reading.pop(key) for key in reading.keys() & {"streams", "precision", "device"}}
     options = read_options(**reading)
+    process.keep_freed_memory(process.FOR_SCORING)
     model = load(path, **scoring)
     return model, replace(options, model=model.card.signature)
 
@@ -153,8 +175,8 @@ def evaluate(
     test: tuple[str, ...], **settings: Any,
 ) -> None:  # fmt: skip
     """Measure a model's accuracy on labelled clips."""
-    from simba.data.sources import open_dataset
-    from simba.deploy import evaluation
+    from simba.data.opening import open_dataset
+    from simba.scoring import evaluation
 
     if report:
         from simba.viewing.report import MARK, write_report
@@ -184,14 +206,14 @@ def predict(
     threshold: float | None, **settings: Any,
 ) -> None:  # fmt: skip
     """Score clips, and write each one's probabilities as CSV."""
-    from simba.data.sources import open_source
-    from simba.deploy.scores_csv import output_file, write_scores, write_segments
-    from simba.deploy.timeline import THRESHOLD
+    from simba.data.opening import find_clips
+    from simba.scoring.scores_csv import output_file, write_scores, write_segments
+    from simba.scoring.timeline import THRESHOLD
 
     if threshold is not None and not timeline:
         raise SimbaError("--threshold applies only with --timeline.")
     model, options = _open_model(model_path, settings)
-    source = open_source(inputs, options)
+    source = find_clips(inputs, options)
     with output_file(out) as file:
         if timeline:
             write_segments(model, source, file, THRESHOLD if threshold is None else threshold)
@@ -207,15 +229,15 @@ def predict(
 @reading_options
 def show(path: str, out: Path, glob: str, model_path: Path | None, **reading: Any) -> None:
     """Draw a clip as an animated skeleton, to check a layout or a prediction."""
-    from simba.data.sources import open_source, read_options
-    from simba.deploy.runtime import fuse
+    from simba.data.opening import find_clips, read_options
+    from simba.scoring.runtime import fuse
     from simba.viewing.animation import MARK, animate
 
     check_replaceable(out, ".gif", MARK)
     model, options = (
         _open_model(model_path, reading) if model_path else (None, read_options(**reading))
     )
-    source = open_source([path], options)
+    source = find_clips([path], options)
     clip = source.first(glob)
     caption = clip.name
     if model:
@@ -229,7 +251,7 @@ def show(path: str, out: Path, glob: str, model_path: Path | None, **reading: An
 @click.argument("model_path", type=_PATH, metavar="MODEL")
 def info(model_path: Path) -> None:
     """Describe a model: its classes, layout, size and training."""
-    from simba.deploy.model import card_of
+    from simba.scoring.model import card_of
 
     card = card_of(model_path)
     from simba.viewing.info import describe
@@ -255,7 +277,7 @@ export_options = _options(
 @export_options
 def to_onnx(**settings: Any) -> None:
     """Write a stream, or a run with its fusion, as one ONNX file."""
-    require("onnx", extra="onnx")
+    require("onnxscript", extra="onnx")
     from simba.deploy.onnx.export import export_onnx
 
     click.echo(export_onnx(**settings))
@@ -267,7 +289,7 @@ def to_onnx(**settings: Any) -> None:
 @click.option("--plugin/--no-plugin", default=True, help="Our scan kernel, or standard operators.")
 def to_trt(**settings: Any) -> None:
     """Build a TensorRT engine, and beside it the .json that describes it."""
-    require("onnx", extra="tensorrt")
+    require("onnxscript", extra="tensorrt")
     from simba.deploy.tensorrt.build import export_engine
 
     click.echo(export_engine(**settings))

@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from simba.checksum import damaged
 from simba.errors import SimbaError, suggestion
 
 
@@ -80,9 +81,11 @@ class Versioned(Record):
     """The header of a stored file. A subclass raises `format` when its format changes."""
 
     format: int = 1
+    checksum_since: ClassVar[int] = 1
+    """The first format whose files have a checksum."""
 
     @classmethod
-    def from_json(cls, text: str | bytes, origin: object) -> Self:
+    def from_json(cls, text: str | bytes, origin: object, verified: bool) -> Self:
         current = cls.model_fields["format"].default
         try:
             values = json.loads(text)
@@ -91,6 +94,8 @@ class Versioned(Record):
             raise SimbaError(f"{origin} has a damaged header.") from None
         if newer:
             raise SimbaError(f"{origin} has format {values['format']}: upgrade Simba to open it.")
+        if values["format"] >= cls.checksum_since and not verified:
+            raise damaged(origin)
         return cls.parse(values | {"format": current}, origin)
 
 

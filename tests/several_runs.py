@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from torch.profiler import ProfilerActivity, profile
 
-from simba.config import load_config
-from simba.logs import log_to_standard_error
 from simba.ops import norm
 from simba.ops.dispatch import use_kernels
+from simba.process import log_once_for_all_ranks, log_to_standard_error
 from simba.running import run
-from simba.running.launch import joined_launch
+from simba.running.config import load_config
+from simba.running.launch import join_launch, leave_launch
 from simba.training.batches import Batches
 from tests import cuda_graph_stand_in
 
@@ -36,7 +36,8 @@ def count_the_second_step(monkeypatch, path):
     monkeypatch.setattr(norm._AllReduce, "forward", lambda *a: for_norms.append(1) or reduce(*a))
 
 
-with log_to_standard_error(), joined_launch() as everyone:
+with log_to_standard_error():
+    log_once_for_all_ranks((everyone := join_launch()).is_main)
     for name, arguments in json.loads(sys.argv[1]).items():
         config = load_config([*arguments, "checkpoint_seconds=3600"])
         with (
@@ -52,3 +53,4 @@ with log_to_standard_error(), joined_launch() as everyone:
             ):
                 count_the_second_step(patches, Path(config.out, "collectives.json"))
             run.train(config, everyone)
+leave_launch()

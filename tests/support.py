@@ -1,8 +1,10 @@
 """Helpers that several test files share."""
 
 import os
+import socket
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,7 @@ TINY = [
     *("model.channels=18", "model.bottleneck=2", "model.layers=2", "preprocess.frames=8"),
     *("tensorboard=false", "train.precision=fp32"),
 ]
+ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 QUICK = [*TINY, "streams=joint", "train.max_steps=3"]
 
 
@@ -60,6 +63,25 @@ def run(*command, check=True, cwd=ROOT, **variables):
     )  # fmt: skip
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def launcher(name, ranks=2):
+    require(name == "ddp" or find_spec("deepspeed"), "DeepSpeed is not installed")
+    port = free_port()
+    if name == "deepspeed":
+        return [
+            "deepspeed",
+            f"--num_accelerators={ranks}",
+            f"--master_port={port}",
+            "launch/train.py",
+        ]
+    settings = [f"--config_file=launch/{name}.yaml", f"--num_processes={ranks}"]
+    return ["accelerate", "launch", *settings, f"--main_process_port={port}", "launch/train.py"]
 
 
 def weights(out, stream="joint"):

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from benchmarks.gpu_check import run_apart
 from benchmarks.gpu_checks import CHECKS
-from simba.card import read_card
+from simba.storage.reading import read_card
 from tests.support import TINY, require, run
 
 # Those that a GPU machine lacks, and this checkout's own installation.
 ABSENT = (
-    *("deepspeed", "hjson", "mambapy", "platformdirs", "pydantic", "annotated_types"),
+    *("deepspeed", "hjson", "loky", "mambapy", "platformdirs", "pydantic", "annotated_types"),
     *("typing_inspection", "tensorrt", "simba", "_simba", "_editable"),
 )
 
@@ -71,6 +71,10 @@ def test_the_ablations_tabulate_each_variants_run(tmp_path):
         ("Simba, four streams", "simba", "simba", 10, True),
     ]:
         model = read_card(tmp_path / folder / "seed0/joint/model.safetensors").model
-        assert (model.kind, model.layers, model.has_scans) == (kind, layers, mamba)
+        assert (model.kind, model.layers, model.kind == "simba" and model.mamba) == (
+            kind,
+            layers,
+            mamba,
+        )
         results = json.loads((tmp_path / folder / "seed0/results.json").read_text())
         assert table[name] == round(100 * results["top1"], 1)

@@ -1,8 +1,8 @@
 import pytest
 
 from simba import SimbaError
-from simba.config import SHIPPED, load_config
-from simba.data.layouts import LAYOUTS, find_layout
+from simba.layouts import LAYOUTS, find_layout
+from simba.running.config import SHIPPED, load_config
 from simba.settings import TrainSettings
 from simba.training.schedule import Schedule
 

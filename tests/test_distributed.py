@@ -1,7 +1,6 @@
 """Real launchers and real process groups, on CPU ranks."""
 
 import json
-import socket
 from functools import cache
 from importlib.util import find_spec
 from itertools import product
@@ -9,13 +8,15 @@ from itertools import product
 import pytest
 import torch
 
-from simba.config import load_config
 from simba.models.architecture import STREAMS
+from simba.running.config import load_config
 from simba.training.checkpoint import Checkpoint
 from tests.support import (
+    ON_CPU,
     TINY,
     assert_same_weights,
     cli,
+    launcher,
     refusal,
     require,
     run,
@@ -33,22 +34,6 @@ SHORT = [
 ]
 SHARP = ["train.sharpness_radius=1", "train.decayed=matrices"]
 MANY_PIECES = ("sharp-pieces", "unequal")
-ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-
-
-def launcher(name, ranks=2):
-    require(name == "ddp" or find_spec("deepspeed"), "DeepSpeed is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    if name == "deepspeed":
-        return [
-            "deepspeed",
-            f"--num_accelerators={ranks}",
-            f"--master_port={port}",
-            "launch/train.py",
-        ]
-    settings = [f"--config_file=launch/{name}.yaml", f"--num_processes={ranks}"]
-    return ["accelerate", "launch", *settings, f"--main_process_port={port}", "launch/train.py"]
 
 
 def launch(name, out, *arguments, ranks=2, **variables):
@@ -81,8 +66,10 @@ alone = copy.deepcopy(norms)
 norms["joint"].group = norms["channel"].group = torch.distributed.group.WORLD
 half = lambda x: x.chunk(2, 3)[torch.distributed.get_rank()].contiguous()
 for case in ("everything", "lift", "temporal"):
-    whole = shift_results(reference, case, alone.zero_grad() or alone, inputs, dy)
-    mine = shift_results(gpu, case, norms.zero_grad() or norms, list(map(half, inputs)), half(dy))
+    alone.zero_grad()
+    whole = shift_results(reference, case, alone, inputs, dy)
+    norms.zero_grad()
+    mine = shift_results(gpu.OPS, case, norms, list(map(half, inputs)), half(dy))
     for found, expected in zip(mine, whole, strict=True):
         if expected.ndim == 4:
             expected = half(expected)

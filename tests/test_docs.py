@@ -9,11 +9,13 @@ from importlib.util import find_spec
 import numpy as np
 import yaml
 
-from simba.config import load_config
-from simba.data.layouts import find_layout
+import simba
+from simba import api
 from simba.data.synthetic import animate
+from simba.layouts import find_layout
+from simba.running.config import load_config
 from simba.settings import Config
-from tests.support import ROOT, TINY, cli, require, run
+from tests.support import ON_CPU, ROOT, TINY, cli, launcher, require, run
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORTER = [*TINY, "train.epochs=2", "streams=joint,bone"]
@@ -48,6 +50,31 @@ def test_from_a_folder_of_csvs_to_an_engine(tmp_path, monkeypatch, write_class_f
     follow("deployment.md", tmp_path)
     assert ",bow," in (tmp_path / "actions.csv").read_text()
     assert (tmp_path / "model.engine.json").exists()
+
+
+def test_a_loop_and_architectures_of_ones_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SIMBA_ARCHITECTURES", "")
+    monkeypatch.setattr(simba, "train", lambda *given: api.train(*given, *SHORTER))
+    names = {}
+    for _, text in blocks("models.md", "python"):
+        exec(text, names)
+    assert names["features"].shape == (5, 2 * 18)
+    (tmp_path / "mine.py").write_text(blocks("models.md", "py")[0][1])
+    (tmp_path / "launch").symlink_to(ROOT / "launch")
+    for program, *arguments in map(shlex.split, blocks("models.md", "sh")[0][1].splitlines()):
+        if program == "simba":
+            cli(*arguments)
+        else:
+            done = run(*launcher("ddp")[:-1], *arguments[5:], *SHORTER, cwd=tmp_path, **ON_CPU)
+            assert "joint on rank 0; bone on rank 1" in done.stderr
+    for kind in ("mine", "excited"):
+        trained, exported = simba.load(f"runs/{kind}", precision="fp32"), simba.load(f"{kind}.onnx")
+        found, expected = (model.predict(names["clips"]) for model in (exported, trained))
+        assert trained.card.model.kind == kind and expected.std() > 0.01
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    require(find_spec("tensorrt_rtx"), "TensorRT-RTX is not installed")
+    assert simba.export("runs/mine/joint", "mine.engine", batch_size=4).stat().st_size
 
 
 def test_the_yaml_examples(tmp_path):

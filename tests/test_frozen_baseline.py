@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.agreement import relative_error
 from benchmarks.shapes import NTU, NW_UCLA, Shape
-from simba.data.layouts import LAYOUTS
+from simba.layouts import LAYOUTS
 from simba.models.architecture import Architecture
 from tests.support import reference
 

@@ -16,14 +16,14 @@ import torch
 from benchmarks.agreement import output_and_gradients, relative_error, scan_inputs
 from benchmarks.shapes import NTU
 from simba import SimbaError
-from simba.config import load_config
 from simba.models.architecture import STREAMS, Architecture
 from simba.models.mamba import Mamba
-from simba.models.network import Layer
+from simba.models.simba import Layer
 from simba.ops import scan
 from simba.ops.cuda_graph import CudaGraph
 from simba.ops.dispatch import use_kernels
 from simba.running import launch, streams
+from simba.running.config import load_config
 from simba.running.describing import describe
 from simba.running.run import read_data
 from simba.training import batches
@@ -136,7 +136,7 @@ def test_more_ranks_than_gpus_is_an_error(tmp_path, monkeypatch, variable):
 
 def test_a_layer_compiles_with_no_graph_break():
     sizes = Architecture(channels=18, bottleneck=2, gate=True)
-    layer = Layer(sizes, 3, 2, NTU.joints, NTU.card().signature.layout.parts).double()
+    layer = Layer(sizes, NTU.card().signature.layout, 3, 2).double()
     x, dy = torch.randn(3, NTU.joints, 6, 2).double(), torch.randn(18, NTU.joints, 3, 2)
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     found, expected = (output_and_gradients(f, [x], dy) for f in (compiled, layer))

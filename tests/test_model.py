@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from benchmarks.agreement import network_errors, relative_error
 from benchmarks.shapes import NTU, NW_UCLA, TINY
+from simba import create_model
+from simba.layouts import Layout
 from simba.models.architecture import Architecture
 from simba.models.mamba import IntermediateMamba
-from simba.models.network import Simba
 from simba.models.streams import DeriveStream
 from simba.ops.dispatch import use_kernels
 
@@ -84,11 +85,13 @@ def test_streams():
 def test_a_clip_scores_the_same_alone_and_in_a_batch(
     channels, layers, joints, persons, coordinates, frames, gate
 ):
-    network = Simba(
-        Architecture(channels=channels, bottleneck=2, layers=layers, gate=gate),
-        stream="bone_motion", parents=[0, *range(joints - 1)],
+    layout = Layout(
+        name="chain", joints=range(joints), parents=[0, *range(joints - 1)],
         parts=[2 * (joint % 2) for joint in range(joints)],
-        persons=persons, coordinates=coordinates, classes=3,
+    )  # fmt: skip
+    network = create_model(
+        layout=layout, stream="bone_motion", persons=persons, coordinates=coordinates, classes=3,
+        channels=channels, bottleneck=2, layers=layers, gate=gate,
     )  # fmt: skip
     clips = torch.randn(3, frames, persons, joints, coordinates)
     together = network.double().eval()(clips)

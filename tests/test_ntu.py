@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 import simba
 from benchmarks.ntu_files import skeleton_text
 from simba import SimbaError
-from simba.config import load_config
 from simba.data.readers import ntu, ntu_text
 from simba.data.sampling import apply_plan, plan_batch
 from simba.data.splits import Split
+from simba.running.config import load_config
 from tests.support import cli, refusal
 
 
@@ -28,7 +28,9 @@ def compiled(monkeypatch):
 def test_cleaning_and_test_windows_match_the_field(cases):
     dataset, expected = simba.read(cases / "good"), np.load(cases / "expected.npz")
     how = load_config(["ntu60_xsub"]).preprocess
-    plan = plan_batch(dataset.table, dataset.spans, how, ntu.SIGNATURE.layout)
+    plan = plan_batch(
+        dataset.table, dataset.spans_of(np.arange(len(dataset))), how, ntu.SIGNATURE.layout
+    )
     assert len(dataset) == 19
     for clip, window in zip(dataset, apply_plan(dataset.table, plan), strict=True):
         np.testing.assert_array_equal(clip.keypoints, expected[clip.name])

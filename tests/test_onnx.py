@@ -1,5 +1,6 @@
 import json
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +9,15 @@ import onnxruntime
 import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
+from safetensors.torch import load_file
 
 import simba
 from benchmarks.shapes import NTU, TINY
-from simba.card import read_card
-from simba.deploy.onnx import graph
+from simba.deploy.onnx import writing
 from simba.deploy.onnx.export import convert, export_onnx
 from simba.models.architecture import Architecture
-from simba.models.weights import read_weights, save_tensors
+from simba.storage.reading import read_card
+from simba.storage.weights import save_tensors
 from tests.support import cli, imported_by, refusal, run
 
 SYNTHETIC = "builtin:synthetic"
@@ -44,6 +46,13 @@ def test_the_file_is_valid_and_has_one_node_for_each_scan(exported):
     onnx.checker.check_model(exported, full_check=True)
     nodes = [(node.domain, node.op_type) for node in onnx.load(exported).graph.node if node.domain]
     assert nodes == [("simba", "SelectiveScan")] * 4 * 2
+
+
+def test_norms_and_masks_are_folded(exported):
+    """Of a layer's 15 norms, the 6 of its inner shortcuts go into their products."""
+    kinds = Counter(node.op_type for node in onnx.load(exported).graph.node)
+    assert not kinds["Tanh"] and kinds["Sqrt"] == 4 * 2
+    assert kinds["BatchNormalization"] == 4 * (1 + 2 * 9)
 
 
 def test_every_interface_scores_it(trained, exported, clips):
@@ -77,8 +86,17 @@ def test_fp16_keeps_its_predictions_and_an_fp32_scan(trained, clips, tmp_path):
     model = onnx.shape_inference.infer_shapes(onnx.load(path))
     types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
     roots = {types[node.output[0]] for node in model.graph.node if node.op_type == "Sqrt"}
-    products = {types[node.output[0]] for node in model.graph.node if node.op_type == "MatMul"}
-    assert (roots, products) == ({onnx.TensorProto.FLOAT}, {onnx.TensorProto.FLOAT16})
+    scans = {node.output[0] for node in model.graph.node if node.domain}
+    scans |= {
+        n.output[0] for n in model.graph.node if n.op_type == "Reshape" and n.input[0] in scans
+    }
+    products = [node for node in model.graph.node if node.op_type == "MatMul"]
+    after_a_scan, others = (
+        {types[node.output[0]] for node in products if (node.input[0] in scans) == wanted}
+        for wanted in (True, False)
+    )
+    assert roots == after_a_scan == {onnx.TensorProto.FLOAT}
+    assert others == {onnx.TensorProto.FLOAT16}
     assert "is in fp16" in refusal("predict", path, SYNTHETIC, "--precision", "fp32")
 
 
@@ -86,7 +104,7 @@ def test_fp16_keeps_its_predictions_and_an_fp32_scan(trained, clips, tmp_path):
 def test_mamba_may_outgrow_fp16_in_an_export(trained, tmp_path):
     """ONNX Runtime would widen these operators on a CPU, so ONNX's reference runs them."""
     source, path = trained / "joint/model.safetensors", tmp_path / "large.safetensors"
-    large = {k: v * 200 if "in_proj" in k else v for k, v in read_weights(source).items()}
+    large = {k: v * 200 if "in_proj" in k else v for k, v in load_file(source).items()}
     save_tensors(path, large, read_card(source))
     exported = convert(path, "fp16", None)
     (found,) = ReferenceEvaluator(exported.model).run(["logits"], {"clips": exported.clips})
@@ -118,7 +136,7 @@ def test_other_models_export(shape, tmp_path):
 
 
 def test_a_wrong_export_never_gets_its_name(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(graph, "CONV_WIDTH", 3)
+    monkeypatch.setitem(writing.FORMS, "CausalConv", lambda g, x, taps, bias: g("Add", x, bias))
     assert "differ from PyTorch's" in refusal(
         "export", "onnx", trained, "--out", tmp_path / "m.onnx"
     )

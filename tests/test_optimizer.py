@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.utils import parameters_to_vector
 
-from simba.models.architecture import Architecture
+from simba import create_model
+from simba.layouts import Layout
 from simba.models.blocks import Pointwise
-from simba.models.network import Simba
 from simba.settings import TrainSettings
 from simba.training.engine import Engine
 from simba.training.optimizer import build_optimizer
@@ -22,11 +22,9 @@ from tests.support import assert_same_weights
 
 def small_network(kind="simba"):
     torch.manual_seed(0)
-    sizes = Architecture(kind=kind, channels=9, bottleneck=2, layers=2, gate=True)
-    return Simba(
-        sizes, stream="joint", parents=[0, 0, 1], parts=[0, 1, 1], persons=1, coordinates=3,
-        classes=2,
-    ).double()  # fmt: skip
+    layout = Layout(name="three", joints=list("abc"), parents=[0, 0, 1], parts=[0, 1, 1])
+    sizes = {"channels": 9, "bottleneck": 2, "layers": 2, "gate": True}
+    return create_model(kind, layout=layout, classes=2, stream="joint", **sizes).double()
 
 
 @pytest.mark.parametrize("kind", ["simba", "shift_gcn"])

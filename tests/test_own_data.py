@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import simba
 from simba import SimbaError
 from simba.data.cleaning import fill_undetected
-from simba.data.layouts import LAYOUTS
 from simba.data.splits import Selection, Split
 from simba.data.store import open_store
+from simba.layouts import LAYOUTS
 from tests.support import QUICK, cli, refusal
 
 COCO = LAYOUTS["coco17"]

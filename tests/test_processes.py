@@ -32,7 +32,7 @@ def interrupted(out, interrupt):
         while not all(saved_step(out / stream) > step for stream, step in start.items()):
             assert process.poll() is None
             time.sleep(0.01)
-        workers = [child for child in process.children() if "spawn_main" in str(child.cmdline())]
+        workers = [child for child in process.children() if "LokyProcess" in str(child.cmdline())]
         assert len(workers) == 2
         interrupt(process, workers[0])
         log = process.communicate(timeout=60)[1]  # It waits for the workers, which share the pipe.

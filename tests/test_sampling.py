@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simba.data.layouts import LAYOUTS
 from simba.data.sampling import Augmentation, Plan, Preprocessing, apply_plan, plan_batch
+from simba.layouts import LAYOUTS
 
 LAYOUT = LAYOUTS["kinect_v1"]
 RAW = Preprocessing(frames=16, sampling="window", scaling="none")

@@ -5,8 +5,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from simba import SimbaError
-from simba.config import load_config
 from simba.models.architecture import STREAMS
+from simba.running.config import load_config
 from simba.running.scheduler import assign
 from simba.settings import TrainSettings
 from simba.training.pieces import Share, pieces_of, usable_ranks

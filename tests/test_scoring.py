@@ -12,6 +12,8 @@ from safetensors.numpy import load_file, save_file
 
 import simba
 from simba import SimbaError
+from simba.storage.reading import read_card
+from simba.storage.weights import save_tensors
 from tests.support import QUICK, cli, imported_by, refusal
 
 SYNTHETIC = "builtin:synthetic"
@@ -96,7 +98,7 @@ def test_clips_that_were_trained_on_are_counted_apart(trained):
 
 
 @pytest.mark.parametrize("count", [1, 3, 40])
-def test_teams_of_threads_score_as_one_thread_does(trained, count):
+def test_groups_of_threads_score_as_one_thread_does(trained, count):
     clips, threads, found = simba.read(SYNTHETIC)[:count], torch.get_num_threads(), []
     try:
         for allowed in (1, 2):
@@ -121,10 +123,12 @@ def test_bad_model_files(trained, tmp_path):
     for tensors, metadata, message in [
         (load_file(good), None, "not written by Simba"),
         (load_file(good), {"simba": json.dumps(card | {"format": 99})}, "upgrade Simba"),
-        ({"x": np.zeros(1)}, {"simba": json.dumps(card)}, "do not fit"),
+        (load_file(good), {"simba": json.dumps(card)}, "changed after Simba wrote it"),
     ]:
         save_file(tensors, bad, metadata)
         assert message in refusal("evaluate", bad, SYNTHETIC)
+    save_tensors(bad, {"x": torch.zeros(1)}, read_card(good))
+    assert "do not fit" in refusal("evaluate", bad, SYNTHETIC)
     assert "not a run folder" in refusal("evaluate", tmp_path, SYNTHETIC)
     assert "Did you mean bone?" in refusal("evaluate", trained, SYNTHETIC, "--streams", "bones")
 

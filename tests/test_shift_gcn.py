@@ -12,7 +12,7 @@ PAPER = Shape(Architecture(kind="shift_gcn", channels=64), NTU.layout, 2, 64, 60
 
 
 def test_it_has_the_published_size():
-    assert PAPER.sizes.widths() == [64] * 4 + [128] * 3 + [256] * 3
+    assert PAPER.ours().widths() == [64] * 4 + [128] * 3 + [256] * 3
     assert sum(p.numel() for p in PAPER.ours().parameters()) == pytest.approx(0.7e6, rel=0.05)
 
 

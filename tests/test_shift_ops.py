@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
 
 
 def worst_error(case, shape, dtype, training, offset=0.0):
-    return shift_error(cpu, case, shape, dtype, training, offset=offset)
+    return shift_error(cpu.OPS, case, shape, dtype, training, offset=offset)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_triton_kernels_match_the_reference(case, dtype, training, monkeypatch):
 
     monkeypatch.setattr(gpu, "BLOCK", 16)  # So that a row takes several.
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    assert shift_error(gpu, case, (10, 3, 7, 3), dtype, training, device) < TOLERANCE[dtype]
+    assert shift_error(gpu.OPS, case, (10, 3, 7, 3), dtype, training, device) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
@@ -80,7 +80,7 @@ def test_nan_is_not_hidden(case):
     x = torch.full((9, 2, 12, 16), torch.nan, dtype=torch.bfloat16)
     norms = {"joint": BatchNorm(9, 2), "channel": BatchNorm(9)}
     ones = torch.ones_like(x)
-    assert CASES[case](cpu, x, ones, ones, norms)[:, :, 5].isnan().all()
+    assert CASES[case](cpu.OPS, x, ones, ones, norms)[:, :, 5].isnan().all()
 
 
 def test_results_do_not_depend_on_the_threads():
@@ -88,7 +88,9 @@ def test_results_do_not_depend_on_the_threads():
     for count in (2, 1, threads):
         torch.set_num_threads(count)
         norm = BatchNorm(31)
-        results.append(output_and_gradients(lambda x, n=norm: cpu.norm_shift_frames(x, n), [x], x))
+        results.append(
+            output_and_gradients(lambda x, n=norm: cpu.OPS.norm_shift_frames(x, n), [x], x)
+        )
         assert torch.get_num_threads() == count
     assert all(map(torch.equal, *results[:2]))
 

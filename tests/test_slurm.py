@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -18,10 +17,19 @@ import psutil
 import pytest
 
 from benchmarks.ntu_files import performance, sample_names
-from simba.card import read_card
 from simba.models.architecture import STREAMS
 from simba.running.slurm import node
-from tests.support import ROOT, TINY, assert_same_weights, require, run, saved_step, weights
+from simba.storage.reading import read_card
+from tests.support import (
+    ROOT,
+    TINY,
+    assert_same_weights,
+    free_port,
+    require,
+    run,
+    saved_step,
+    weights,
+)
 
 RECIPE = [
     *TINY,
@@ -216,7 +224,7 @@ def test_an_array_trains_a_seed_in_each_task(cluster, tmp_path):
     cluster.submit(*arguments, "seed=%a", out=tmp_path / "seed%a")
     wait_for(lambda: not cluster("squeue", "--noheader"))
     cards = (read_card(tmp_path / f"seed{seed}/joint/model.safetensors") for seed in (3, 7))
-    assert [card.seed for card in cards] == [3, 7]
+    assert [card.training["seed"] for card in cards] == [3, 7]
 
 
 @pytest.mark.parametrize("launcher", ["accelerate", "deepspeed"])
@@ -224,10 +232,8 @@ def test_ranks_get_the_names_of_their_gpus(tmp_path, launcher):
     """The real launchers, with a script in Simba's place that prints what a rank would see."""
     require(launcher == "accelerate" or find_spec("deepspeed"), "DeepSpeed is not installed")
     (tmp_path / "simba.py").write_text("import os\nprint(os.environ['CUDA_VISIBLE_DEVICES'])")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     launch = node.Launch(
-        ranks={"n1": 2}, launcher=launcher, scratch=tmp_path, address="127.0.0.1", port=port,
+        ranks={"n1": 2}, launcher=launcher, scratch=tmp_path, address="127.0.0.1", port=free_port(),
         arguments=(),
     )  # fmt: skip
     names = "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6,MIG-c6d4f1ef-42e4-5de3-91c7-45d71c87eb3f"

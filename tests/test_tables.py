@@ -3,9 +3,9 @@ import pytest
 
 import simba
 from simba import SimbaError
-from simba.data.layouts import LAYOUTS
 from simba.data.readers.table_text import parse_table
 from simba.data.synthetic import animate
+from simba.layouts import LAYOUTS
 from tests.support import cli
 
 CLIP = animate("kick", np.random.default_rng(0))[:12].round(5)

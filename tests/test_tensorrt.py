@@ -14,9 +14,11 @@ import torch
 
 import simba
 from benchmarks.agreement import TOLERANCE, relative_error, scan_inputs
-from simba import SimbaError
+from simba import SimbaError, checksum
 from simba.deploy.onnx.export import convert
-from simba.deploy.tensorrt import build, cuda, runtime
+from simba.deploy.tensorrt import build
+from simba.scoring import cuda_driver as cuda
+from simba.scoring import tensorrt_runtime as runtime
 from tests.support import cli, imported_by, refusal, require, run
 
 SYNTHETIC = "builtin:synthetic"
@@ -144,5 +146,5 @@ def test_each_failure_has_its_message(machine):
 def test_an_engine_is_checked_against_its_probes_when_loaded(machine):
     about = json.loads(runtime.card_path(machine.path).read_text())
     about["probe_logits"][0][0][0] += 0.01
-    runtime.card_path(machine.path).write_text(json.dumps(about))
+    checksum.write_sealed(runtime.card_path(machine.path), json.dumps(about).encode())
     assert "differ from PyTorch's" in refusal("predict", machine.path, SYNTHETIC)

@@ -66,7 +66,7 @@ def test_short_and_empty_recordings(model, recording):
 
 
 def test_memory_does_not_grow_with_the_recording(model, recording, monkeypatch):
-    monkeypatch.setattr("simba.deploy.timeline.FRAMES_AT_ONCE", 2048)
+    monkeypatch.setattr("simba.scoring.timeline.FRAMES_AT_ONCE", 2048)
     peaks = []
     for count in (3000, 12000):
         tracemalloc.start()

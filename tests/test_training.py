@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import simba
-from simba.card import read_card
+from simba.storage.reading import read_card
 from simba.training import checkpoint
 from simba.training.batches import Batches
 from simba.training.checkpoint import Checkpoint

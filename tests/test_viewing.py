@@ -9,9 +9,9 @@ import simba
 from benchmarks.shapes import NW_UCLA, TINY
 from simba.data.clips import Clip
 from simba.data.dataset import Dataset
-from simba.data.layouts import LAYOUTS
-from simba.data.source import Job, Source
+from simba.data.pending import Job, PendingClips
 from simba.data.synthetic import animate
+from simba.layouts import LAYOUTS
 from simba.viewing.animation import views
 from simba.viewing.info import cost
 from simba.viewing.report import write_report
@@ -30,7 +30,7 @@ def made_up_report(path, classes, count):
     jobs = (
         Job("", lambda n=n: Clip(f"{MARKUP}{n}", int(labels[n]), keypoints)) for n in range(count)
     )
-    dataset = Dataset.collect(Source(MARKUP, card.signature, names, jobs, count))
+    dataset = Dataset.collect(PendingClips(MARKUP, card.signature, names, jobs, count))
     logits = random.normal(size=(count, 1, classes)) + 3.2 * np.eye(classes)[labels, None]
     scores = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
     write_report(path, path.parent, card, dataset, np.arange(count), scores)

@@ -9,9 +9,9 @@ from unittest.mock import patch
 import simba
 from benchmarks.fake_gpu.device import DEVICE, Counts, fake_gpu
 from benchmarks.shapes import Shape
-from simba.card import MODEL_FILE
-from simba.models.weights import save_tensors
 from simba.settings import TrainSettings
+from simba.storage.card import MODEL_FILE
+from simba.storage.weights import save_tensors
 from simba.training.batches import Batches
 from simba.training.engine import Engine
 from simba.training.ranks import Ranks
@@ -31,7 +31,7 @@ def training(shape: Shape, **settings: object) -> Iterator[tuple[Engine, Batches
     """After the first step. The steps run eagerly, so what a graph would replay is counted."""
     train, ranks = TrainSettings(**settings), Ranks(DEVICE)
     card, dataset = (
-        shape.card().model_copy(update={"train": train}),
+        shape.card().model_copy(update={"training": {"train": train.model_dump()}}),
         shape.dataset(train.batch_size),
     )
     with fake_gpu() as counts, patch("simba.training.engine.has_graphs", lambda _: False):

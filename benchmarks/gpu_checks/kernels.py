@@ -33,7 +33,7 @@ def _errors(setting: Setting, precision: str, shape: tuple[int, ...]) -> dict[st
     sequences = scan_inputs(*shape[2:], shape[0] * shape[1], dtype, device)
     errors = {"scan": agreement.scan_error(scans, sequences)}
     for case, training in product(agreement.SHIFT_CASES, (True, False)[: 1 + setting.real]):
-        error = agreement.shift_error(shifts, case, shape, dtype, training, device)
+        error = agreement.shift_error(shifts.OPS, case, shape, dtype, training, device)
         errors[case] = max(error, errors.get(case, 0))
     for name in agreement.OTHER_OPS:
         # Only a GPU multiplies half precision into fp32.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simba.data.clips import presence
-from simba.data.layouts import Layout
+from simba.layouts import Layout
 
 
 def _zeros_mean_undetected(points: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from simba.data.layouts import Layout
+from simba.layouts import Layout
 from simba.schema import Record
 
 MAX_PERSONS = 16

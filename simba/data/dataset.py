@@ -11,7 +11,8 @@ from typing import IO, overload
 import numpy as np
 
 from simba.data.clips import Clip, Signature, with_persons
-from simba.data.source import Job, Source
+from simba.data.pending import Job, PendingClips
+from simba.errors import SimbaError
 
 UNLABELLED = -1
 KEYPOINT_TYPE = np.dtype("<f4")
@@ -40,7 +41,7 @@ class Catalogue:
     skipped: Sequence[str] = ()
 
 
-def write_keypoints(source: Source, file: IO[bytes]) -> Catalogue:
+def write_keypoints(source: PendingClips, file: IO[bytes]) -> Catalogue:
     """Streams the clips into `file`, one in memory at a time."""
     names, labels, lengths, fingerprints = [], [], [], []
     splits = defaultdict(list)
@@ -63,15 +64,35 @@ def write_keypoints(source: Source, file: IO[bytes]) -> Catalogue:
 class Dataset(Sequence[Clip]):
     """A sequence of cleaned clips. `classes[clip.label]` names a clip's class."""
 
-    def __init__(self, name: str, catalogue: Catalogue, file: IO[bytes], offset: int = 0) -> None:
+    def __init__(
+        self,
+        name: str,
+        catalogue: Catalogue,
+        file: IO[bytes],
+        offset: int = 0,
+        verified: bool = True,
+    ) -> None:
         self.name, self.catalogue = name, catalogue
         stops = np.cumsum(catalogue.lengths)
-        self.spans = np.stack([stops - catalogue.lengths, stops], axis=1)
+        self._spans = np.stack([stops - catalogue.lengths, stops], axis=1)
         shape = (int(stops[-1]), *catalogue.signature.frame_shape)
         self.table = np.asarray(np.memmap(file, KEYPOINT_TYPE, "r", offset, shape))
+        self._verified = np.full(len(stops), verified)
+
+    def spans_of(self, numbers: np.ndarray) -> np.ndarray:
+        """The clips' rows in the table. A large file is verified clip by clip, as it is used."""
+        for number in numbers[~self._verified[numbers]]:
+            clip = self.table[slice(*self._spans[number])]
+            if fingerprint(clip) != int(self.catalogue.fingerprints[number]):
+                raise SimbaError(
+                    f"{self.name} is damaged, in the clip {self.catalogue.names[number]}. "
+                    "Run simba prepare again."
+                )
+            self._verified[number] = True
+        return self._spans[numbers]
 
     @classmethod
-    def collect(cls, source: Source) -> "Dataset":
+    def collect(cls, source: PendingClips) -> "Dataset":
         """Reads a source into a temporary file, so that a large one does not fill the memory."""
         with TemporaryFile() as file:
             catalogue = write_keypoints(source, file)
@@ -87,7 +108,7 @@ class Dataset(Sequence[Clip]):
         return {split: set(clips.tolist()) for split, clips in self.catalogue.splits.items()}
 
     def __len__(self) -> int:
-        return len(self.spans)
+        return len(self._spans)
 
     @overload
     def __getitem__(self, number: int) -> Clip: ...
@@ -97,7 +118,10 @@ class Dataset(Sequence[Clip]):
         if isinstance(number, slice):
             return [self[n] for n in range(len(self))[number]]
         number = range(len(self))[number]
-        (start, stop), label = self.spans[number], int(self.catalogue.labels[number])
+        ((start, stop),), label = (
+            self.spans_of(np.array([number])),
+            int(self.catalogue.labels[number]),
+        )
         return Clip(
             self.catalogue.names[number],
             None if label == UNLABELLED else label,
@@ -105,9 +129,10 @@ class Dataset(Sequence[Clip]):
             tuple(split for split, clips in self._members.items() if number in clips),
         )
 
-    def as_source(self) -> Source:
+    def as_pending(self) -> PendingClips:
         def jobs() -> Iterator[Job]:
             for number, name in enumerate(self.catalogue.names):
+                self.spans_of(np.array([number]))  # Damage must not pass for one bad clip.
                 yield Job(f"{self.name}: {name}", partial(self.__getitem__, number))
 
-        return Source(self.name, self.catalogue.signature, self.classes, jobs(), len(self))
+        return PendingClips(self.name, self.catalogue.signature, self.classes, jobs(), len(self))

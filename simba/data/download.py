@@ -12,7 +12,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
-from simba.data.listing import File, open_zip
+from simba.data.folders_and_zips import File, open_zip
 from simba.errors import SimbaError
 from simba.files import atomic_path
 

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from simba.data import distortion
 from simba.data.clips import presence
-from simba.data.layouts import Layout
+from simba.layouts import Layout
 from simba.schema import Record
 
 Rotation = Literal["none", "view", "tilt"]

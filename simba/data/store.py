@@ -1,15 +1,21 @@
-"""The prepared data set: one uncompressed zip whose keypoints are memory-mapped in place."""
+"""The prepared data set: one uncompressed zip whose keypoints are memory-mapped in place.
 
+Each clip's fingerprint is its checksum, and the zip's comment holds that of all other bytes.
+"""
+
+import os
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
 import numpy as np
 
+from simba import checksum
 from simba.data.clips import Signature
 from simba.data.dataset import KEYPOINT_TYPE, Catalogue, Dataset, write_keypoints
-from simba.data.source import Source
+from simba.data.pending import PendingClips
 from simba.data.splits import with_test_globs
 from simba.errors import SimbaError
 from simba.files import atomic_path
@@ -18,9 +24,12 @@ from simba.schema import Versioned
 # With a 14-letter name and a zip64 header, the first member's data is aligned at byte 64.
 _KEYPOINTS, _KEYPOINTS_AT = "keypoints.data", 64
 _HEADER = "simba.json"
+VERIFIED_AT_ONCE_BYTES = 2**28  # More would slow the start.
 
 
 class _Header(Versioned):
+    format: int = 2
+    checksum_since: ClassVar[int] = 2
     signature: Signature
     classes: list[str]
     names: list[str]
@@ -39,40 +48,54 @@ def is_store(path: Path) -> bool:
     return start.startswith(b"PK") and _KEYPOINTS.encode() in start
 
 
-def write_store(source: Source, path: Path, test_globs: Sequence[str] = ()) -> Catalogue:
+def write_store(source: PendingClips, path: Path, test_globs: Sequence[str] = ()) -> Catalogue:
     if path.exists() and not is_store(path):
         raise SimbaError(f"{path} exists and is not a prepared data set. Choose another --out.")
-    with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        with archive.open(_KEYPOINTS, "w", force_zip64=True) as member:
-            catalogue = with_test_globs(write_keypoints(source, member), test_globs)
-        splits = {split: clips.tolist() for split, clips in catalogue.splits.items()}
-        fields = {
-            k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(catalogue).items()
-        }
-        archive.writestr(
-            _HEADER, _Header.model_validate(fields | {"splits": splits}).model_dump_json()
-        )
+    with atomic_path(path) as partial, partial.open("w+b") as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            with archive.open(_KEYPOINTS, "w", force_zip64=True) as member:
+                catalogue = with_test_globs(write_keypoints(source, member), test_globs)
+            archive.writestr(_HEADER, _header_of(catalogue).model_dump_json())
+            archive.comment = checksum.PLACEHOLDER.encode()
+        content = checksum.sealed(_around_the_keypoints(file, archive.getinfo(_KEYPOINTS)))
+        file.seek(-len(archive.comment), os.SEEK_END)
+        file.write(content[-len(archive.comment) :])
     return catalogue
 
 
-def _read_catalogue(file: BinaryIO, path: Path) -> Catalogue:
-    damaged = SimbaError(f"{path} is cut off or damaged. Run simba prepare again.")
-    try:
-        with zipfile.ZipFile(file) as archive:
-            header = _Header.from_json(archive.read(_HEADER), path)
-            member = archive.getinfo(_KEYPOINTS)
-    except (zipfile.BadZipFile, KeyError):
-        raise damaged from None
-    values = sum(header.lengths) * np.prod(header.signature.frame_shape)
-    if member.compress_size != values * KEYPOINT_TYPE.itemsize:
-        raise damaged
-    return Catalogue(
-        header.signature, header.classes, header.names, np.array(header.labels),
-        np.array(header.lengths), np.array(header.fingerprints, np.uint64),
-        {split: np.array(clips, int) for split, clips in header.splits.items()}, header.skipped,
-    )  # fmt: skip
+def _header_of(catalogue: Catalogue) -> _Header:
+    splits = {split: clips.tolist() for split, clips in catalogue.splits.items()}
+    fields = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(catalogue).items()}
+    return _Header.model_validate(fields | {"splits": splits})
+
+
+def _around_the_keypoints(file: BinaryIO, member: zipfile.ZipInfo) -> bytes:
+    file.seek(0)
+    start = file.read(_KEYPOINTS_AT)
+    file.seek(member.compress_size, os.SEEK_CUR)
+    return start + file.read()
 
 
 def open_store(path: Path) -> Dataset:
+    damaged = SimbaError(f"{path} is cut off or damaged. Run simba prepare again.")
     with path.open("rb") as file:  # Once, because `simba prepare` may replace it meanwhile.
-        return Dataset(str(path), _read_catalogue(file, path), file, _KEYPOINTS_AT)
+        try:
+            with zipfile.ZipFile(file) as archive:
+                member = archive.getinfo(_KEYPOINTS)
+                verified = checksum.verify(_around_the_keypoints(file, member), path)
+                header = _Header.from_json(archive.read(_HEADER), path, verified)
+        except (zipfile.BadZipFile, KeyError, ValueError, RuntimeError, OSError, EOFError):
+            raise damaged from None
+        values = sum(header.lengths) * np.prod(header.signature.frame_shape)
+        if member.compress_size != values * KEYPOINT_TYPE.itemsize:
+            raise damaged
+        catalogue = Catalogue(
+            header.signature, header.classes, header.names, np.array(header.labels),
+            np.array(header.lengths), np.array(header.fingerprints, np.uint64),
+            {split: np.array(clips, int) for split, clips in header.splits.items()}, header.skipped,
+        )  # fmt: skip
+        small = member.compress_size <= VERIFIED_AT_ONCE_BYTES
+        dataset = Dataset(str(path), catalogue, file, _KEYPOINTS_AT, verified=small)
+    if small and zlib.crc32(dataset.table.data) != member.CRC:
+        raise damaged
+    return dataset

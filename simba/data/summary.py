@@ -4,8 +4,8 @@ import numpy as np
 from tabulate import tabulate
 
 from simba.data.dataset import UNLABELLED, Catalogue
+from simba.data.pending import listed
 from simba.data.readers.ntu import count_notes
-from simba.data.source import listed
 from simba.data.splits import protocols
 
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from simba.data.clips import Clip, Signature
-from simba.data.layouts import LAYOUTS
-from simba.data.source import Job, Source
+from simba.data.pending import Job, PendingClips
+from simba.layouts import LAYOUTS
 
 LAYOUT = LAYOUTS["kinect_v1"]
 CLIPS_PER_CLASS = {"train": 40, "test": 20}
@@ -81,7 +81,7 @@ def _clip(split: str, label: int, action: str, take: int) -> Clip:
     return Clip(f"synthetic/{split}/{action}/{take:02}", label, keypoints, (split,))
 
 
-def synthetic_source() -> Source:
+def synthetic_source() -> PendingClips:
     jobs = [
         Job("the synthetic data", partial(_clip, split, label, action, take))
         for split, takes in CLIPS_PER_CLASS.items()
@@ -89,4 +89,4 @@ def synthetic_source() -> Source:
         for take in range(takes)
     ]
     signature = Signature(layout=LAYOUT, persons=1, coordinates=3)
-    return Source("the synthetic data", signature, list(ACTIONS), jobs, len(jobs))
+    return PendingClips("the synthetic data", signature, list(ACTIONS), jobs, len(jobs))

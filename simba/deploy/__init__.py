@@ -1,1 +1,1 @@
-"""Using a trained model: scoring, evaluation and export."""
+"""Exports a trained model to ONNX and TensorRT."""

@@ -1,23 +1,22 @@
 """The network's sizes. Free of torch, so that any runtime can read them."""
 
 import math
-from itertools import accumulate
-from operator import mul
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from simba.schema import Record, TypedList
 
 Stream = Literal["joint", "bone", "joint_motion", "bone_motion"]
 STREAMS: tuple[Stream, ...] = get_args(Stream)
+BUILT_IN = {"simba": "simba.models.simba:Simba", "shift_gcn": "simba.models.shift_gcn:ShiftGcn"}
 
 
 class Architecture(Record):
     """The defaults are the paper's."""
 
-    kind: Literal["simba", "shift_gcn"] = "simba"
-    """Shift-GCN, the paper's baseline, uses only `channels`, `layers` and `strided_layers`."""
+    kind: str = "simba"
+    """Or a registered one, or `shift_gcn`, which uses `channels`, `layers` and `strided_layers`."""
     channels: int = Field(default=216, ge=4, le=4096)
     """C, the width of a layer. Shift-GCN starts with it and doubles it at each strided layer."""
     bottleneck: int | None = Field(default=None, ge=1, le=1024)
@@ -31,21 +30,23 @@ class Architecture(Record):
     """False removes I-Mamba, which leaves U-ShiftGCN."""
     gate: bool = False
     """The partition gate. It needs a layout with `parts`."""
+    options: dict[str, JsonValue] = {}  # noqa: RUF012
+    """A registered architecture's own keywords. Each can also be given directly under `model`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_options(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or str(values.get("kind", "simba")) in BUILT_IN:
+            return values
+        own = {key: value for key, value in values.items() if key not in cls.model_fields}
+        known = {key: value for key, value in values.items() if key not in own}
+        return known | {"options": {**(values.get("options") or {}), **own}}
 
     @model_validator(mode="after")
     def _strides_name_layers(self) -> Self:
         if max(self.strided_layers or [0]) > self.layers:
             raise ValueError(f"strided_layers must not exceed layers ({self.layers})")
         return self
-
-    @property
-    def has_scans(self) -> bool:
-        return self.kind == "simba" and self.mamba
-
-    def widths(self) -> list[int]:
-        """Of each layer's output."""
-        growth = self.strides() if self.kind == "shift_gcn" else [1] * self.layers
-        return list(accumulate(growth, mul, initial=self.channels))[1:]
 
     def bottleneck_for(self, joints: int) -> int:
         return self.bottleneck or max(1, round(self.mamba_width / joints))

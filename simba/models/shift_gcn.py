@@ -1,11 +1,18 @@
-"""A layer of Shift-GCN (Cheng et al., 2020), the paper's baseline."""
+"""Shift-GCN (Cheng et al., 2020), the paper's baseline."""
+
+from itertools import accumulate
+from operator import mul
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from simba.models import fused
 from simba.models.blocks import Pointwise, Shortcut, SpatialShift
+from simba.models.fusing import fusable
+from simba.models.network import SkeletonNetwork
 from simba.ops.norm import BatchNorm
-from simba.ops.shifts import ops_for
 
 
 class LearntShift(nn.Module):
@@ -27,6 +34,9 @@ class LearntShift(nn.Module):
         y = self.weights(frames).to(x.dtype) @ x.transpose(1, 2).flatten(2)
         return y.view(channels, -1, joints, batch).transpose(1, 2).contiguous()
 
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [self.offset], "signed": True}]
+
 
 class ShiftGcnLayer(nn.Module):
     def __init__(self, c_in: int, c_out: int, stride: int, joints: int, residual: bool) -> None:
@@ -40,9 +50,24 @@ class ShiftGcnLayer(nn.Module):
         self.norm_out = BatchNorm(c_out)
         self.shortcut = Shortcut(c_in, c_out, stride) if residual else None
 
+    @fusable(fused.shift_gcn_layer)
     def forward(self, x: Tensor) -> Tensor:
-        ops = ops_for(x)
-        y = self.shift_in(ops.norm_shift_frames(self.spatial(x), self.norm_in, shift=False))
-        y = self.shift_out(ops.bias_shift_frames_relu(self.conv(y), self.bias, shift=False))
-        side = self.shortcut(x) if self.shortcut else (torch.zeros_like(y), None)
-        return ops.norm_add_relu(y, self.norm_out, *side)
+        y = self.shift_in(self.norm_in(self.spatial(x)))
+        y = self.norm_out(self.shift_out(F.relu(self.conv(y) + self.bias.view(-1, 1, 1, 1))))
+        return F.relu(y if self.shortcut is None else y + self.shortcut(x))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [
+            {"params": [self.spatial.conv.weight], "sgd_decay_factor": 10},
+            {"params": [self.spatial.mask], "sgd_decay_factor": 0},
+        ]
+
+
+class ShiftGcn(SkeletonNetwork):
+    capturable = True
+
+    def widths(self) -> list[int]:
+        return list(accumulate(self.sizes.strides(), mul, initial=self.sizes.channels))[1:]
+
+    def new_layer(self, c_in: int, c_out: int, stride: int) -> nn.Module:
+        return ShiftGcnLayer(c_in, c_out, stride, len(self.layout.joints), bool(self.layers))

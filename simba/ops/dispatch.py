@@ -1,6 +1,8 @@
 """Chooses between the fast kernels and their plain references."""
 
 import logging
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,11 +11,30 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import FunctionCtx
+from torch.autograd.function import FunctionCtx, once_differentiable
 
 log = logging.getLogger(__name__)
 
 _kernels = ContextVar("kernels", default=True)
+_forked = _numba_is_lost = False
+
+
+def _note_the_fork() -> None:
+    """OpenMP's threads are gone: torch would wait for them, and Numba would end the process."""
+    global _forked, _numba_is_lost
+    _forked, _numba_is_lost = True, "simba.ops.numba_launch" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_the_fork)
+
+
+def limit_threads_after_a_fork() -> bool:
+    """Whether this process is a fork, in which torch can then use only one thread."""
+    if _forked and torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
+        log.warning("A forked process scores slowly. Start it with multiprocessing's `spawn`.")
+    return _forked
 
 
 @contextmanager
@@ -32,7 +53,7 @@ def kernels_enabled() -> bool:
 
 def on_cpu_kernels(x: Tensor) -> bool:
     # torch.compile and the exporter must see ordinary operators.
-    if torch.compiler.is_compiling() or not x.is_cpu:
+    if torch.compiler.is_compiling() or not x.is_cpu or _numba_is_lost:
         return False
     return kernels_enabled() and activation_dtype(x) != torch.float16  # Numba has no fp16.
 
@@ -66,6 +87,10 @@ def activation_dtype(x: Tensor) -> torch.dtype:
 
 
 class KernelFunction(torch.autograd.Function):
+    def __init_subclass__(cls) -> None:
+        """A gradient of a kernel's gradient must be an error, and not zero."""
+        cls.backward = staticmethod(once_differentiable(cls.backward))  # type: ignore[assignment]
+
     @classmethod
     def run(cls, *arguments: Any) -> Any:
         """Like `apply`, but scoring skips autograd's bookkeeping, which one clip would feel."""
@@ -76,4 +101,4 @@ class KernelFunction(torch.autograd.Function):
 
 def widened(x: Tensor) -> Tensor:
     """`x` in at least fp32."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x.float() if x.itemsize < 4 else x

@@ -1,9 +1,5 @@
 """Defaults that depend on the machine."""
 
-import ctypes
-import platform
-from contextlib import suppress
-
 import numpy as np
 import torch
 
@@ -39,20 +35,3 @@ def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Copies to a GPU without waiting for it."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
-
-
-_THREAD_HEAP_BYTES = 2**26  # With less padding, other threads' heaps are given back regardless.
-_kept_bytes = 0
-
-
-def keep_freed_memory(up_to: int = 2**31 - 1) -> None:
-    """Stops glibc from giving each step's activations back, only to fault them in anew."""
-    global _kept_bytes
-    if up_to > _kept_bytes and platform.libc_ver()[0] == "glibc":
-        _kept_bytes, trim_threshold, top_pad, mmap_threshold = up_to, -1, -2, -3
-        settings = {trim_threshold: up_to, mmap_threshold: up_to, top_pad: _THREAD_HEAP_BYTES}
-        for option, value in settings.items():
-            ctypes.CDLL(None).mallopt(option, value)
-        # NumPy asks for huge pages for a large array. Untouched and freed, it leaves them to torch.
-        with suppress(MemoryError):
-            np.empty(max(0, up_to - 2 * _THREAD_HEAP_BYTES), np.uint8)

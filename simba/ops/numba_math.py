@@ -5,6 +5,7 @@ float would widen a whole loop to fp64.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -29,10 +30,16 @@ allocating: Decorator = numba.njit(**_INLINED, **_OPTIONS)
 # Counting the references to each row's view would cost more than a short row's arithmetic.
 _UNCOUNTED: dict[str, Any] = {"_nrt": False}
 helper: Decorator = numba.njit(**_UNCOUNTED, **_INLINED, **_OPTIONS)
-kernel: Decorator = numba.njit(parallel=True, nogil=True, cache=True, **_OPTIONS)
 intrinsic: Decorator = numba.extending.intrinsic
 
 I16, I32, F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    compiled = numba.njit(parallel=True, nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # With nowhere to write, each process compiles it again.
+        compiled.enable_caching()
+    return compiled
 
 
 def like(value: Any, element: Any) -> Any:

@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 
-from simba.card import Card, pack_fingerprints
 from simba.data.dataset import Dataset
 from simba.data.poses import Poses
 from simba.data.sampling import apply_plan, body_size, motion, plan_batch
@@ -12,6 +11,8 @@ from simba.data.splits import Split
 from simba.errors import SimbaError
 from simba.running.fine_tuning import Pretrained
 from simba.settings import Config
+from simba.storage.card import Card
+from simba.storage.record import TrainingRecord, pack_fingerprints
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,15 @@ def describe(config: Config, dataset: Dataset, split: Split, pretrained: Pretrai
         raise SimbaError(f"train.mirror needs `mirror` pairs in the layout {layout.name}.")
     measured = split.train[:: max(1, len(split.train) // CLIPS_MEASURED)]
     plan = plan_batch(
-        dataset.table, dataset.spans[measured], config.preprocess, catalogue.signature.layout
+        dataset.table, dataset.spans_of(measured), config.preprocess, catalogue.signature.layout
+    )
+    record = TrainingRecord(
+        train=config.train,
+        seed=config.seed,
+        selection=config.data.selection(),
+        data=split.digest(catalogue),
+        init=pretrained.digest() if pretrained else None,
+        trained_on=pack_fingerprints(np.concatenate(seen)),
     )
     return Card(
         streams=config.streams,
@@ -64,10 +73,5 @@ def describe(config: Config, dataset: Dataset, split: Split, pretrained: Pretrai
         least_motion=float(np.quantile([motion(dataset[n].keypoints) for n in measured], 0.05)),
         class_frames=_class_frames(dataset, split.train, classes),
         poses=Poses.of(apply_plan(dataset.table, plan)),
-        train=config.train,
-        seed=config.seed,
-        selection=config.data.selection(),
-        data=split.digest(catalogue),
-        init=pretrained.digest() if pretrained else None,
-        trained_on=pack_fingerprints(np.concatenate(seen)),
+        training=record.model_dump(mode="json"),
     )

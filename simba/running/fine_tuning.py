@@ -5,20 +5,33 @@ import logging
 from pathlib import Path
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
-from simba.card import Card, read_cards
 from simba.errors import SimbaError
 from simba.models.architecture import Architecture
-from simba.models.weights import read_weights
+from simba.storage.card import Card
+from simba.storage.reading import read_streams
+from simba.storage.record import TrainingData
+from simba.storage.weights import build_network, load_weights, tensors_of
 
 log = logging.getLogger(__name__)
 
 
+def _axes_of_the_classes(card: Card, state: dict[str, Tensor]) -> dict[str, int]:
+    """The head is whatever grows with another class."""
+    larger = build_network(card.model_copy(update={"classes": (*card.classes, "")})).state_dict()
+    return {
+        key: axis
+        for key, tensor in state.items()
+        for axis, size in enumerate(tensor.shape)
+        if larger[key].shape[axis] != size
+    }
+
+
 class Pretrained:
     def __init__(self, path: Path, sizes: Architecture) -> None:
-        self.cards = read_cards(path)
-        self.card = next(iter(self.cards.values()))
+        self.files = read_streams(path)
+        self.card = self.files[0].card
         if differences := self.card.model.differences(sizes):
             raise SimbaError(
                 f"Fine-tuning keeps the sizes of {path}, not {'; '.join(differences)}."
@@ -26,26 +39,26 @@ class Pretrained:
 
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for path in self.cards:
-            digest.update(path.read_bytes())
+        for file in self.files:
+            digest.update(file.content)
         return digest.hexdigest()[:16]
 
     def fingerprints(self) -> np.ndarray:
-        return self.card.fingerprints()
+        return TrainingData.of(self.card).fingerprints()
 
     def initialise(self, network: nn.Module, card: Card) -> None:
         """From the same stream where the model has it, and otherwise from its first."""
-        same = (path for path, old in self.cards.items() if old.streams == card.streams)
-        path = next(same, next(iter(self.cards)))
-        weights, fresh = read_weights(path), network.state_dict()
+        file = next((f for f in self.files if f.card.streams == card.streams), self.files[0])
+        weights, fresh = tensors_of(file), network.state_dict()
         known = [(new, name) for new, name in enumerate(card.classes) if name in self.card.classes]
-        for key in ("head.weight", "head.bias"):
+        for key, axis in _axes_of_the_classes(card, fresh).items():
             for new, name in known:
-                fresh[key][new] = weights[key][self.card.classes.index(name)]
+                old = weights[key].select(axis, self.card.classes.index(name))
+                fresh[key].select(axis, new).copy_(old)
             weights[key] = fresh[key]
-        network.load_state_dict(weights)
+        load_weights(network, weights, file.path)
         log.info(
-            "%s starts from %s. Kept: the input norm, all %d layers, and the head of %d class(es) "
+            "%s starts from %s. Kept: the whole body, and the head of %d class(es) "
             "that it knew. Reset: the head of %d new class(es), and the optimiser.",
-            card.streams[0], path, card.model.layers, len(known), len(card.classes) - len(known),
+            card.streams[0], file.path, len(known), len(card.classes) - len(known),
         )  # fmt: skip

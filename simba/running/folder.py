@@ -7,11 +7,13 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
-from simba.card import MODEL_FILE, Card, read_card
 from simba.errors import SimbaError
 from simba.files import PARTIAL_FILES, write_atomically
 from simba.models.architecture import STREAMS, Stream
 from simba.settings import Config
+from simba.storage.card import MODEL_FILE, Card
+from simba.storage.reading import read_card
+from simba.storage.record import recipe_differences
 from simba.training.checkpoint import CHECKPOINT_FILE
 
 CONFIG_FILE, RESULTS_FILE, REPORT_FILE = "config.yaml", "results.json", "report.html"
@@ -26,7 +28,7 @@ def check_same_recipe(out: Path, card: Card) -> None:
     stored = [out / stream / name for stream in STREAMS for name in (MODEL_FILE, CHECKPOINT_FILE)]
     for path in stored:
         try:
-            differences = read_card(path).recipe_differences(card)
+            differences = recipe_differences(read_card(path), card, path)
         except FileNotFoundError:
             continue
         if differences:

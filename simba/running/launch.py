@@ -4,12 +4,10 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import count
 
 import torch
-from accelerate import PartialState
 from torch.distributed import PrefixStore, Store, distributed_c10d
 
 from simba.errors import SimbaError
@@ -20,6 +18,7 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN_CHECKS = 0.1
 SECONDS_TO_WAIT_AFTER_SIGTERM = 15  # Launchers kill after 30.
 
+_SET_BY_LAUNCHERS = ("LOCAL_RANK", "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _runs = count()
 
 
@@ -59,20 +58,25 @@ def _check_gpus() -> None:
         )
 
 
-@contextmanager
-def joined_launch() -> Iterator[Ranks]:
+def join_launch() -> Ranks:
     """All the processes that a launcher started, or this one alone."""
     if "WORLD_SIZE" in os.environ and "RANK" not in os.environ:
         _check_joined(1)  # Joining would wait for processes that nobody started.
     if not (cpu := _wants_cpu()):
         _check_gpus()
-    state = PartialState(cpu=cpu)
-    everyone = Ranks(torch.device("cpu") if cpu else state.device, torch.distributed.group.WORLD)
+    if any(variable in os.environ for variable in _SET_BY_LAUNCHERS):
+        from accelerate import PartialState
+
+        PartialState(cpu=cpu)  # It joins the others, and picks this rank's GPU.
+    device = torch.device("cpu") if cpu else torch.device("cuda", torch.cuda.current_device())
+    everyone = Ranks(device, torch.distributed.group.WORLD)
     _check_joined(everyone.count)
-    if not everyone.is_main:
-        logging.getLogger("simba").setLevel(logging.ERROR)
-    yield everyone
-    state.destroy_process_group()
+    return everyone
+
+
+def leave_launch() -> None:
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 class Noticeboard:

@@ -10,16 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from simba.card import Card
 from simba.data.dataset import Dataset
+from simba.data.opening import open_dataset, read_options
 from simba.data.readers.ntu import count_notes
-from simba.data.sources import open_dataset, read_options
 from simba.data.splits import Split, protocols
-from simba.deploy.evaluation import accuracies
-from simba.deploy.model import load
 from simba.files import write_atomically
 from simba.models.architecture import Stream
-from simba.ops.hardware import keep_freed_memory
+from simba.models.registry import keywords_for
 from simba.running import folder
 from simba.running.describing import describe
 from simba.running.fine_tuning import Pretrained
@@ -27,12 +24,21 @@ from simba.running.launch import Noticeboard
 from simba.running.processes import processes_worth_starting, train_in_processes
 from simba.running.scheduler import Assignment, assign, describe_assignment
 from simba.running.streams import Run, train_streams
+from simba.scoring.evaluation import accuracies
+from simba.scoring.model import load
 from simba.settings import Config, TrainSettings
+from simba.storage.card import Card
 from simba.training.launchers import engine_factory
 from simba.training.pieces import pieces_of, ranks_per_piece
 from simba.training.ranks import Ranks
 from simba.training.schedule import Schedule
-from simba.training.stopping import EARLY_ENDS, StoppedError, noting_sigterm, raise_the_cause
+from simba.training.stopping import (
+    EARLY_ENDS,
+    SigtermWatch,
+    StoppedError,
+    no_watch,
+    raise_the_cause,
+)
 from simba.viewing.report import write_report
 
 log = logging.getLogger(__name__)
@@ -44,7 +50,7 @@ def read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, S
     model = pretrained.card.signature if pretrained else None
     dataset = open_dataset(data.sources(), replace(options, model=model))
     if model and dataset.catalogue.signature != model:
-        dataset = Dataset.collect(replace(dataset.as_source(), signature=model))  # Adds persons.
+        dataset = Dataset.collect(replace(dataset.as_pending(), signature=model))  # Adds persons.
     split = Split.choose(dataset.catalogue, data)
     if data.split and not data.test and data.split.lower() not in protocols(dataset.catalogue):
         log.warning("The data has no split named %s, so its only one is used.", data.split)
@@ -93,11 +99,13 @@ def _own_ranks(everyone: Ranks, assignments: list[Assignment], train: TrainSetti
     return Ranks(everyone.device, group, everyone.group_among(sharing))
 
 
-def _train_on_ranks(run: Run, assignments: list[Assignment], everyone: Ranks) -> None:
+def _train_on_ranks(
+    run: Run, assignments: list[Assignment], everyone: Ranks, watch: SigtermWatch
+) -> None:
     """Returns when every rank has done its part. If one stream fails or stops, all do."""
-    ranks, board = _own_ranks(everyone, assignments, run.card.train), Noticeboard(everyone)
+    ranks, board = _own_ranks(everyone, assignments, run.config.train), Noticeboard(everyone)
     problem: Exception | None = None
-    with noting_sigterm() as terminated:
+    with watch() as terminated:
         try:
             for line, (streams, members) in enumerate(assignments):
                 if everyone.index in members:
@@ -115,14 +123,18 @@ def _train_on_ranks(run: Run, assignments: list[Assignment], everyone: Ranks) ->
 
 
 def _train_unfinished(
-    run: Run, schedule: Schedule, unfinished: Sequence[Stream], everyone: Ranks
+    run: Run, schedule: Schedule, unfinished: Sequence[Stream], everyone: Ranks, watch: SigtermWatch
 ) -> None:
-    train, streams, count = run.card.train, list(dict.fromkeys(run.config.streams)), everyone.count
+    train, streams, count = (
+        run.config.train,
+        list(dict.fromkeys(run.config.streams)),
+        everyone.count,
+    )
     if everyone.group is None and everyone.device.type == "cpu":
         count = processes_worth_starting(run, schedule)
     assignments = assign(streams, unfinished, count, train)
     if count > everyone.count:
-        return train_in_processes(run, assignments, count)
+        return train_in_processes(run, assignments, count, watch)
     if count > 1 and assignments:
         log.info("Training %s.", "; ".join(map(describe_assignment, assignments)))
     if idle := count - sum(len(ranks) for _, ranks in assign(streams, streams, count, train)):
@@ -131,19 +143,19 @@ def _train_unfinished(
             "equally. A smaller train.piece_size would use them, but changes the result.",
             idle, len(pieces_of(train)),
         )  # fmt: skip
-    _train_on_ranks(run, assignments, everyone)
+    _train_on_ranks(run, assignments, everyone, watch)
 
 
-def train(config: Config, everyone: Ranks) -> dict[str, Any] | None:
+def train(config: Config, everyone: Ranks, watch: SigtermWatch = no_watch) -> dict[str, Any] | None:
     """Does whatever is unfinished, and gives the results unless `score` is off."""
     make_engine = engine_factory(config, everyone)
-    keep_freed_memory()
+    keywords_for(config.model)  # A mistake here need not wait for the data.
     out = Path(config.out).expanduser()
     pretrained = Pretrained(Path(config.init).expanduser(), config.model) if config.init else None
     dataset, split = read_data(config, pretrained)
     card = describe(config, dataset, split, pretrained)
     run = Run(out, config, card, dataset, split.train, pretrained, make_engine)
-    schedule = Schedule(card.train, len(split.train))  # It refuses too few clips.
+    schedule = Schedule(config.train, len(split.train))  # It refuses too few clips.
     log.info(
         "%d training and %d test clips of %d classes: %s. Training on %d x %s, into %s.",
         len(split.train), len(split.test), len(card.classes), card.signature,
@@ -151,5 +163,5 @@ def train(config: Config, everyone: Ranks) -> dict[str, Any] | None:
     )  # fmt: skip
     with ExitStack() as locks:
         unfinished = everyone.on_main(lambda: folder.claim(out, config, card, locks))
-        _train_unfinished(run, schedule, unfinished, everyone)
+        _train_unfinished(run, schedule, unfinished, everyone, watch)
     return _score(out, card, dataset, split.test, everyone) if config.score else None

@@ -3,22 +3,24 @@
 import gc
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from simba.card import Card
 from simba.data.dataset import Dataset
 from simba.models.architecture import STREAMS, Stream
-from simba.models.weights import build_network
 from simba.running.fine_tuning import Pretrained
 from simba.settings import Config
+from simba.storage.card import Card
+from simba.storage.weights import build_network
 from simba.training.batches import Batches
 from simba.training.launchers import EngineFactory
 from simba.training.loop import StreamTrainer
 from simba.training.ranks import Ranks
+from simba.training.seeding import seeded
 from simba.training.stopping import EARLY_ENDS, raise_the_cause, stop_file_exists
 
 MEMORY_MARGIN = 1.5  # A stream needs more while it captures its graph than afterwards.
@@ -39,10 +41,10 @@ class Run:
 
     def trainer(self, stream: Stream, ranks: Ranks, batches: Batches) -> StreamTrainer:
         card = self.card.for_streams(stream)
-        torch.manual_seed(card.seed * len(STREAMS) + STREAMS.index(stream))
-        network = build_network(card)
-        if self.pretrained:
-            self.pretrained.initialise(network, card)
+        with seeded(self.config.seed * len(STREAMS) + STREAMS.index(stream), torch.device("cpu")):
+            network = build_network(card)
+            if self.pretrained:
+                self.pretrained.initialise(network, card)
         folder = self.out / stream
         return StreamTrainer(folder, card, self.config, ranks, batches, network, self.make_engine)
 
@@ -82,13 +84,15 @@ def train_streams(
             problems.append(problem)
 
     waiting, running = deque(streams), deque[tuple[Generator[bool], torch.cuda.Stream]]()
-    while waiting and not problems:
-        free = free_bytes(ranks.device)
+    with ExitStack() as started:
         while waiting and not problems:
-            advance(steps_of(waiting.popleft()), backend.Stream())
-            before, free = free, free_bytes(ranks.device)
-            if free <= MEMORY_MARGIN * (before - free):
-                break
-        while running:
-            advance(*running.popleft())
+            free = free_bytes(ranks.device)
+            while waiting and not problems:
+                steps = started.enter_context(closing(steps_of(waiting.popleft())))
+                advance(steps, backend.Stream())
+                before, free = free, free_bytes(ranks.device)
+                if free <= MEMORY_MARGIN * (before - free):
+                    break
+            while running:
+                advance(*running.popleft())
     raise_the_cause(problems)

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from simba.card import Card
 from simba.data.dataset import Dataset
 from simba.data.sampling import Augmentation, Plan, apply_plan, plan_batch
 from simba.ops.hardware import send
+from simba.storage.card import Card
+from simba.storage.record import TrainingRecord
 from simba.training.pieces import Share
 from simba.training.ranks import Ranks
 from simba.training.schedule import Schedule
@@ -30,8 +31,10 @@ class Batches:
 
     def __init__(self, dataset: Dataset, clips: np.ndarray, card: Card, ranks: Ranks) -> None:
         self.dataset, self.clips, self.card = dataset, clips, card
-        self.share = Share.of(card.train, ranks.index, ranks.count)
-        self.schedule = Schedule(card.train, len(clips))
+        record = TrainingRecord.of(card)
+        self.train, self.seed = record.train, record.seed
+        self.share = Share.of(self.train, ranks.index, ranks.count)
+        self.schedule = Schedule(self.train, len(clips))
         places = {name: place for place, name in enumerate(card.classes)}
         self.labels = np.array([places.get(name, -1) for name in dataset.classes])[
             dataset.catalogue.labels[clips]
@@ -43,22 +46,22 @@ class Batches:
     def _samples(self, epoch: int, place: int) -> np.ndarray:
         """Sample s is clip `s mod clips` in pass `s // clips`."""
         if epoch != self._epoch:
-            random = np.random.default_rng([self.card.seed, _ORDER, epoch])
+            random = np.random.default_rng([self.seed, _ORDER, epoch])
             self._epoch = epoch
             self._order = random.permutation(len(self.clips) * self.schedule.passes)
-        size = self.card.train.batch_size
+        size = self.train.batch_size
         return self._order[place * size : (place + 1) * size][self.share.clips]
 
     def _planned(self, step: int) -> tuple[Plan, np.ndarray]:
         card = self.card
         epoch, place = divmod(step, self.schedule.epoch_steps)
         samples = self._samples(epoch, place)
-        generators = [np.random.default_rng([card.seed, _AUGMENTATION, epoch, s]) for s in samples]
+        generators = [np.random.default_rng([self.seed, _AUGMENTATION, epoch, s]) for s in samples]
         chosen = samples % len(self.clips)
-        train = card.train
+        train = self.train
         augmentation = Augmentation(train.rotation, generators, train.mirror, train.distort)
         plan = plan_batch(
-            self.dataset.table, self.dataset.spans[self.clips[chosen]], card.preprocess,
+            self.dataset.table, self.dataset.spans_of(self.clips[chosen]), card.preprocess,
             card.signature.layout, augmentation,
         )  # fmt: skip
         return plan, self.labels[chosen]

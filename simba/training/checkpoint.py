@@ -1,7 +1,6 @@
 """A checkpoint: one atomic file that loads on any number of ranks, under any launcher."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +10,11 @@ import torch
 from pydantic import ConfigDict
 from torch import Tensor
 
-from simba.card import Card, open_tensors
-from simba.models.weights import save_tensors
 from simba.schema import Versioned
-from simba.training.vectors import joined
+from simba.storage.card import Card
+from simba.storage.reading import read_file
+from simba.storage.weights import save_tensors, tensors_of
+from simba.training.vectors import by_type, joined
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 _PROGRESS_KEY = "progress"
@@ -42,9 +42,9 @@ class Checkpoint(NamedTuple):
     def find(cls, folder: Path) -> "Checkpoint | None":
         if not (path := folder / CHECKPOINT_FILE).exists():
             return None
-        with open_tensors(path, "pt") as file:
-            progress = Progress.from_json(file.metadata().get(_PROGRESS_KEY, ""), path)
-            return cls(file.get_tensors(), progress)
+        file = read_file(path)
+        progress = Progress.from_json(file.metadata.get(_PROGRESS_KEY, ""), path, verified=True)
+        return cls(tensors_of(file), progress)
 
 
 class NotFiniteError(Exception):
@@ -54,12 +54,15 @@ class NotFiniteError(Exception):
         self.step = step
 
 
-def snapshot(tensors: dict[str, Tensor], step: int) -> Callable[[], dict[str, Tensor]]:
-    """Starts a copy to the host, in one transfer for each type. Calling the result waits for it."""
-    by_type: dict[torch.dtype, dict[str, Tensor]] = defaultdict(dict)
-    for name, tensor in tensors.items():
-        by_type[tensor.dtype][name] = tensor
-    copies = [(g, joined(list(g.values())).to("cpu", non_blocking=True)) for g in by_type.values()]
+def snapshot(
+    tensors: dict[str, Tensor], step: int, constants: Container[str] = ()
+) -> Callable[[], dict[str, Tensor]]:
+    """Starts a copy to the host, in one transfer for each type. Calling the result waits for it.
+
+    Only `constants` may be infinite, as an attention mask is.
+    """
+    groups = by_type(tensors)
+    copies = [(g, joined(list(g.values())).to("cpu", non_blocking=True)) for g in groups]
     queue = torch.cuda.current_stream() if next(iter(tensors.values())).is_cuda else None
     arrived = queue and queue.record_event()
 
@@ -68,10 +71,10 @@ def snapshot(tensors: dict[str, Tensor], step: int) -> Callable[[], dict[str, Te
             arrived.synchronize()
         copied: dict[str, Tensor] = {}
         for group, vector in copies:
-            if not np.isfinite(vector.numpy()).all():
-                raise NotFiniteError(step)
             parts = vector.split([tensor.numel() for tensor in group.values()])
             copied |= {k: part.view(group[k].shape) for k, part in zip(group, parts, strict=True)}
+        if not all(np.isfinite(x.numpy()).all() for k, x in copied.items() if k not in constants):
+            raise NotFiniteError(step)
         return copied
 
     return wait
@@ -85,9 +88,11 @@ class CheckpointWriter:
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
-    def start(self, tensors: dict[str, Tensor], progress: Progress) -> None:
+    def start(
+        self, tensors: dict[str, Tensor], progress: Progress, constants: Container[str]
+    ) -> None:
         self.wait()
-        copied, step = snapshot(tensors, progress.step), progress.step
+        copied, step = snapshot(tensors, progress.step, constants), progress.step
         metadata = {_PROGRESS_KEY: progress.model_dump_json()}
 
         def write() -> None:

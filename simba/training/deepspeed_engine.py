@@ -1,6 +1,5 @@
 """The optimiser step under DeepSpeed's ZeRO stages 0, 1 and 2."""
 
-import logging
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +19,6 @@ BUCKET_VALUES = 25_000_000  # It holds the paper's models. DeepSpeed's default w
 
 def join_deepspeed(ranks: Ranks) -> None:
     """Every rank of a launch must call this, whether or not it gets a stream."""
-    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
     deepspeed.init_distributed(torch.distributed.get_backend(ranks.group), verbose=False)
 
 
@@ -44,7 +42,9 @@ class _KnownGradient(nn.Module):
         self.network = network
 
     def forward(self, gradient: Tensor) -> Tensor:
-        return parameters_to_vector(self.network.parameters()) @ gradient
+        return (
+            parameters_to_vector(p for p in self.network.parameters() if p.requires_grad) @ gradient
+        )
 
 
 class DeepSpeedEngine(Engine):
@@ -58,7 +58,7 @@ class DeepSpeedEngine(Engine):
         if self.scaler.is_enabled():
             if any(group["signed"] for group in self.optimizer.param_groups):
                 raise SimbaError(
-                    "Shift-GCN does not train in fp16 under DeepSpeed. Use bf16 or DDP."
+                    "Signed gradients, as Shift-GCN has, need bf16 or DDP: not DeepSpeed in fp16."
                 )
             self.optimizer.register_step_pre_hook(self._unscale)
 

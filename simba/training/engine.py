@@ -1,18 +1,24 @@
 """One optimiser step, on one process or several."""
 
+from contextlib import AbstractContextManager, nullcontext
+from itertools import count
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simba.models.weights import OPTIMIZER_PREFIX
+from simba.models.creating import is_capturable
 from simba.ops import hardware
 from simba.ops.cuda_graph import CudaGraph, has_graphs
-from simba.ops.norm import MOMENTUM, BatchNorm
+from simba.ops.dispatch import widened
 from simba.settings import TrainSettings
+from simba.storage.weights import OPTIMIZER_PREFIX
 from simba.training.optimizer import STATE_KEYS, build_optimizer, create_state
 from simba.training.pieces import Share
 from simba.training.ranks import Ranks
+from simba.training.seeding import seeded
 from simba.training.sharpness import uphill
+from simba.training.statistics import RunningStatistics
 from simba.training.vectors import joined, overwrite, parts_of, restoring
 
 
@@ -27,12 +33,14 @@ class Engine:
         self.share = Share.of(train, ranks.index, ranks.count)
         self.dtype = hardware.resolve_precision(train.precision, ranks.device)
         self.network = network.to(ranks.device, hardware.parameter_dtype(self.dtype)).train()
-        self.weights: list[Tensor] = list(network.parameters())
-        self.statistics: list[Tensor] = []
-        for module in network.modules():
-            if isinstance(module, BatchNorm):
-                module.group = ranks.norm_group
-                self.statistics += module.running_mean, module.running_var
+        self.learnt = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        self.weights: list[Tensor] = list(self.learnt.values())
+        self.statistics = RunningStatistics(network, self.share, ranks)
+        state = network.state_dict(keep_vars=True)
+        self._buffers = [x for x in state.values() if not isinstance(x, nn.Parameter)]
+        changing = set(self.weights + self.statistics.tensors)
+        self.constants = {name for name, x in state.items() if x not in changing}
+        self._capturable, self._seed = is_capturable(network), 0
         if ranks.count > 1:  # Another processor may have rounded the same seed differently.
             overwrite(self.weights, ranks.from_main(joined(self.weights)))
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.dtype == torch.float16)
@@ -45,34 +53,37 @@ class Engine:
     def _prepare_optimizer(self) -> None:
         create_state(self.optimizer, STATE_KEYS[self.train.optimizer])
 
-    def _piece(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def _random_for(self, piece: int) -> AbstractContextManager[None]:
+        """Dropout's draws then follow from the step and the piece, whichever rank has it."""
+        if self._capturable and self.ranks.device.type == "cuda":
+            return nullcontext()  # A capture must not seed.
+        place = self.share.pieces_before + piece, self.ranks.index % self.share.ranks_per_piece
+        return seeded(hash((self._seed, *place)) % 2**63, self.ranks.device)
+
+    def _piece(self, number: int, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Its part of the whole batch's mean loss and accuracy, and of the loss's gradient."""
-        with hardware.autocast(clips.device, self.dtype):
-            logits = self.network(clips)
+        with hardware.autocast(clips.device, self.dtype), self._random_for(number):
+            logits = widened(self.network(clips))
         part = len(clips) / self.train.batch_size
         loss = F.cross_entropy(logits, labels, label_smoothing=self.train.label_smoothing) * part
         accuracy = (logits.argmax(1) == labels).to(loss.dtype).mean() * part
-        gradients = torch.autograd.grad(self.scaler.scale(loss), self.weights)
+        scaled = self.scaler.scale(loss)
+        gradients = torch.autograd.grad(scaled, self.weights, materialize_grads=True)
         return torch.stack([loss.detach(), accuracy]), joined(gradients)
 
     def _pieces(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         sizes = self.share.sizes
-        first, *others = zip(clips.split(sizes), labels.split(sizes), strict=True)
+        first, *others = zip(count(), clips.split(sizes), labels.split(sizes))
         totals = self._piece(*first)
         for piece in others:
             torch._foreach_add_(totals, self._piece(*piece))
         return totals
 
     def _own_share(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        if self._graph is None and has_graphs(clips.device):
-            with restoring(self.statistics):
+        if self._graph is None and self._capturable and has_graphs(clips.device):
+            with restoring(self._buffers):
                 self._graph = CudaGraph(self._pieces, clips, labels)
         return (self._graph or self._pieces)(clips, labels)
-
-    def _merge_statistics(self) -> None:
-        """To what one process would have after all the pieces, each of which fades the earlier."""
-        faded = (1 - MOMENTUM) ** self.share.pieces_after / self.share.ranks_per_piece
-        overwrite(self.statistics, self.ranks.sum(joined(self.statistics) * faded))
 
     def _update(self, gradient: Tensor) -> None:
         parts = parts_of(self.ranks.sum(gradient), self.weights)
@@ -83,18 +94,16 @@ class Engine:
         self.scaler.update()
         self.optimizer.zero_grad()
 
-    def step(self, clips: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
+    def step(self, clips: Tensor, labels: Tensor, learning_rate: float, seed: int = 0) -> Tensor:
         """Gives this rank's part of the mean loss and accuracy, without waiting for the device."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
-        if self.share.pieces_before:  # The first piece's ranks bring the old statistics.
-            torch._foreach_zero_(self.statistics)
-        result, gradient = self._own_share(clips, labels)
-        if self.ranks.count > 1:
-            self._merge_statistics()
+        self._seed = seed
+        with self.statistics.merging():
+            result, gradient = self._own_share(clips, labels)
         if radius := self.train.sharpness_radius:
             # The statistics must describe the network that is kept.
-            with restoring(self.statistics), uphill(self.weights, self.ranks.sum(gradient), radius):
+            with restoring(self._buffers), uphill(self.weights, self.ranks.sum(gradient), radius):
                 _, gradient = self._own_share(clips, labels)
         self._update(gradient)
         return result
@@ -108,7 +117,7 @@ class Engine:
     def _state_entries(self) -> list[tuple[str, Tensor, str]]:
         return [
             (f"{OPTIMIZER_PREFIX}{key}.{name}", parameter, key)
-            for name, parameter in self.network.named_parameters()
+            for name, parameter in self.learnt.items()
             for key in STATE_KEYS[self.train.optimizer]
         ]
 

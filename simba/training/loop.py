@@ -10,12 +10,14 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from simba.card import MODEL_FILE, Card
 from simba.errors import SimbaError
-from simba.models.weights import OPTIMIZER_PREFIX, save_tensors
+from simba.models.architecture import STREAMS
 from simba.settings import Config
+from simba.storage.card import MODEL_FILE, Card
+from simba.storage.weights import load_weights, save_tensors
 from simba.training.batches import Batches
 from simba.training.checkpoint import (
+    CHECKPOINT_FILE,
     Checkpoint,
     CheckpointWriter,
     NotFiniteError,
@@ -39,9 +41,9 @@ class StreamTrainer:
         self.batches, self.schedule = batches, batches.schedule
         checkpoint = ranks.on_main(lambda: Checkpoint.find(folder))
         if checkpoint:
-            tensors = checkpoint.tensors
-            weights = {k: v for k, v in tensors.items() if not k.startswith(OPTIMIZER_PREFIX)}
-            network.to(next(iter(weights.values())).dtype).load_state_dict(weights)
+            if any(tensor.dtype == torch.float64 for tensor in checkpoint.tensors.values()):
+                network.double()  # Or loading would round them.
+            load_weights(network, checkpoint.tensors, folder / CHECKPOINT_FILE)
         self.engine = make_engine(network, ranks)
         self.progress = checkpoint.progress if checkpoint else Progress()
         if checkpoint:
@@ -90,7 +92,9 @@ class StreamTrainer:
         stride = GPU_STEPS_BETWEEN_SYNCS if device.type == "cuda" else 1
         started, results = time.monotonic(), []
         for step in range(progress.step, min(progress.step + stride, epoch_end)):
-            results.append(self.engine.step(*self.batches.at(step), schedule.learning_rate(step)))
+            seed = hash((self.config.seed, STREAMS.index(self.card.streams[0]), step))
+            rate = schedule.learning_rate(step)
+            results.append(self.engine.step(*self.batches.at(step), rate, seed))
             yield True
         due = time.monotonic() - self.saved_at >= self.config.checkpoint_seconds
         votes = results[0].new_tensor([due, stop_requested()])
@@ -131,7 +135,7 @@ class StreamTrainer:
             "loss": progress.loss_sum / steps,
             "train_top1": progress.accuracy_sum / steps,
             "lr": self.schedule.learning_rate(progress.step - 1),
-            "clips_per_second": steps * self.card.train.batch_size / progress.seconds,
+            "clips_per_second": steps * self.config.train.batch_size / progress.seconds,
         })  # fmt: skip
         progress.loss_sum = progress.accuracy_sum = progress.seconds = 0
         if self.reporter:
@@ -149,11 +153,13 @@ class StreamTrainer:
     def _checkpoint(self) -> None:
         self.progress.loss_scaler = self.engine.scaler.state_dict()
         tensors = self.engine.tensors()
-        self._on_main(lambda: self.writer.start(tensors, self.progress))
+        self._on_main(lambda: self.writer.start(tensors, self.progress, self.engine.constants))
         self.saved_at = time.monotonic()
 
     def _finish(self) -> None:
         self.writer.wait()
-        weights = snapshot(self.engine.network.state_dict(), self.progress.step)()
+        weights = snapshot(
+            self.engine.network.state_dict(), self.progress.step, self.engine.constants
+        )()
         save_tensors(self.folder / MODEL_FILE, weights, self.card)
         self.writer.path.unlink()

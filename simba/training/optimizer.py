@@ -1,30 +1,49 @@
-"""The optimiser, with the rules that Shift-GCN has for some of its parameters."""
+"""The optimiser, with the groups of parameters that a network's modules declare."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from simba.models.shift_gcn import ShiftGcnLayer
+from simba.errors import SimbaError
 from simba.settings import TrainSettings
 
 MOMENTUM = 0.9
 STATE_KEYS = {"sgd": ["momentum_buffer"], "adamw": ["exp_avg", "exp_avg_sq", "step"]}
-OFFSET_GRADIENT = 0.01
-SHIFT_GCN_DECAY_FACTORS = {"spatial.conv.weight": 10, "spatial.mask": 0}  # Under SGD.
-MATRICES = ("conv.weight", "proj.weight", "gate.projection", "head.weight")
+SIGNED_GRADIENT = 0.01
+
+
+class Treatment(NamedTuple):
+    """The keys of a module's `parameter_groups()`, beside `params`."""
+
+    matrices: bool
+    """Whether `train.decayed=matrices` decays them. By default, those with two axes or more."""
+    sgd_decay_factor: float = 1
+    signed: bool = False
+    """Only the sign of their gradient counts."""
+
+
+def _treatments(network: nn.Module) -> dict[Tensor, Treatment]:
+    """An outer module has the last word."""
+    found: dict[Tensor, Treatment] = {p: Treatment(p.ndim > 1) for p in network.parameters()}
+    for module in reversed(list(network.modules())):
+        for group in getattr(module, "parameter_groups", list)():
+            changes = {key: value for key, value in group.items() if key != "params"}
+            if unknown := changes.keys() - Treatment._fields:
+                raise SimbaError(
+                    f"{type(module).__name__}.parameter_groups gives {', '.join(unknown)}. "
+                    f"A group has params, and any of {', '.join(Treatment._fields)}."
+                )
+            found |= {p: found[p]._replace(**changes) for p in group["params"]}
+    return {parameter: how for parameter, how in found.items() if parameter.requires_grad}
 
 
 def _groups(network: nn.Module, train: TrainSettings) -> list[dict[str, Any]]:
-    shift_gcn = any(isinstance(module, ShiftGcnLayer) for module in network.modules())
-    factors = SHIFT_GCN_DECAY_FACTORS if shift_gcn and train.optimizer == "sgd" else {}
     groups = defaultdict(list)
-    for name, parameter in network.named_parameters():
-        factor = next((value for end, value in factors.items() if name.endswith(end)), 1)
-        if train.decayed == "matrices" and not name.endswith(MATRICES):
-            factor = 0
-        groups[factor, name.endswith(".offset")].append(parameter)
+    for parameter, how in _treatments(network).items():
+        factor = how.sgd_decay_factor if train.optimizer == "sgd" else 1
+        groups[factor * (how.matrices or train.decayed == "all"), how.signed].append(parameter)
     return [
         {"params": parameters, "weight_decay": train.weight_decay * factor, "signed": signed}
         for (factor, signed), parameters in groups.items()
@@ -35,7 +54,7 @@ def _keep_signs(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     """Inside the step, the ranks' gradients have already been reduced."""
     for group in optimizer.param_groups:
         for tensor in group["params"] if group["signed"] else ():
-            tensor.grad.sign_().mul_(OFFSET_GRADIENT)
+            tensor.grad.sign_().mul_(SIGNED_GRADIENT)
 
 
 def build_optimizer(

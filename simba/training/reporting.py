@@ -5,15 +5,14 @@ import logging
 import time
 from pathlib import Path
 
-from simba.card import METRICS_FILE
 from simba.files import write_atomically
 from simba.progress import progress as progress_bar
+from simba.storage.card import METRICS_FILE
 from simba.training.checkpoint import Progress
 
 LOG_FILE = "train.log"
 
 log = logging.getLogger(__name__)
-log.setLevel(logging.INFO)  # Each stream's first rank speaks, though the launch's others are quiet.
 
 
 class Reporter:

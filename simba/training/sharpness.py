@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch.nn.functional as F
 from torch import Tensor
 
-from simba.training.vectors import overwrite, restoring
+from simba.training.vectors import joined, overwrite
 
 LEAST_SIZE = 0.01  # So that a weight of zero can move too.
 
@@ -17,9 +17,11 @@ LEAST_SIZE = 0.01  # So that a weight of zero can move too.
 @contextmanager
 def uphill(weights: Sequence[Tensor], gradient: Tensor, radius: float) -> Iterator[None]:
     """Moves the weights up `gradient`, one vector of any scale, for the length of the block."""
-    with restoring(weights) as values:
-        sizes = values.abs() + LEAST_SIZE
-        # A gradient that overflowed in fp16 moves nothing.
-        move = (radius * sizes * F.normalize(sizes * gradient, dim=0)).nan_to_num()
-        overwrite(weights, values + move)
-        yield
+    values = joined(weights)
+    sizes = values.abs() + LEAST_SIZE
+    # A gradient that overflowed in fp16 moves nothing.
+    overwrite(
+        weights, values + (radius * sizes * F.normalize(sizes * gradient, dim=0)).nan_to_num()
+    )
+    yield
+    overwrite(weights, values)

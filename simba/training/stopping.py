@@ -1,13 +1,19 @@
 """Requests to checkpoint and stop: SIGTERM, or the file that a SLURM job's signal creates."""
 
 import os
-import signal
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 from simba.errors import SimbaError
 
 STOP_FILE_VARIABLE = "SIMBA_STOP_FILE"
+
+SigtermWatch = Callable[[], AbstractContextManager[Callable[[], bool]]]
+"""While it is open, what it yields tells whether the process was told to end."""
+
+
+def no_watch() -> AbstractContextManager[Callable[[], bool]]:
+    return nullcontext(lambda: False)
 
 
 class StoppedError(Exception):
@@ -31,13 +37,3 @@ def raise_the_cause(problems: Iterable[BaseException | None]) -> None:
 
 def stop_file_exists() -> bool:
     return os.path.exists(os.environ.get(STOP_FILE_VARIABLE, ""))
-
-
-@contextmanager
-def noting_sigterm() -> Iterator[Callable[[], bool]]:
-    received: list[int] = []
-    previous = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
-    try:
-        yield lambda: bool(received)
-    finally:
-        signal.signal(signal.SIGTERM, previous)

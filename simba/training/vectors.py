@@ -1,10 +1,14 @@
 """Treats many tensors of one type as one vector, which takes few launches and one collective."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 from torch import Tensor
+
+Key = TypeVar("Key")
 
 
 def joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -23,9 +27,18 @@ def overwrite(tensors: Sequence[Tensor], vector: Tensor) -> None:
         torch._foreach_copy_(list(tensors), parts_of(vector, tensors))
 
 
+def by_type(tensors: Mapping[Key, Tensor]) -> list[dict[Key, Tensor]]:
+    groups: dict[torch.dtype, dict[Key, Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        groups[tensor.dtype][key] = tensor
+    return list(groups.values())
+
+
 @contextmanager
-def restoring(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
-    """Yields the tensors' present values, and gives them back afterwards, bit for bit."""
-    values = joined(tensors)
-    yield values
-    overwrite(tensors, values)
+def restoring(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Gives tensors of any types their present values back afterwards, bit for bit."""
+    groups = [list(group.values()) for group in by_type(dict(enumerate(tensors)))]
+    kept = list(map(joined, groups))
+    yield
+    for group, values in zip(groups, kept, strict=True):
+        overwrite(group, values)

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from simba.data.clips import presence
-from simba.data.layouts import Layout
+from simba.layouts import Layout
 
 MARK = b"Drawn by Simba"
 MILLISECONDS_PER_FRAME = 40

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from simba.card import METRICS_FILE, MODEL_FILE, Card
 from simba.data.dataset import Dataset
-from simba.deploy.evaluation import accuracies, model_labels
-from simba.deploy.runtime import fuse
 from simba.files import write_atomically
+from simba.scoring.evaluation import accuracies, model_labels
+from simba.scoring.runtime import fuse
+from simba.storage.card import METRICS_FILE, MODEL_FILE, Card
 from simba.viewing.animation import animate
 
 MARK = b'<meta name="generator" content="Simba">'

@@ -7,21 +7,21 @@ from functools import partial
 from typing import NamedTuple
 
 from simba.data.clips import Clip, Signature, normalisation_of
-from simba.data.layouts import Layout
-from simba.data.listing import File
-from simba.data.readers.arrays import read_npy
-from simba.data.readers.openpose import FRAME_NAME, openpose_grids
-from simba.data.readers.table import table_grids
-from simba.data.readings import (
+from simba.data.folders_and_zips import File
+from simba.data.interpretations import (
     Grid,
     ambiguous,
     array_grids,
     keypoints_for,
-    possible_readings,
+    possible_interpretations,
     unreadable,
 )
-from simba.data.source import Job, Options, Source, nothing_usable
+from simba.data.pending import Job, Options, PendingClips, nothing_usable
+from simba.data.readers.arrays import read_npy
+from simba.data.readers.openpose import FRAME_NAME, openpose_grids
+from simba.data.readers.table import table_grids
 from simba.errors import SimbaError
+from simba.layouts import Layout
 from simba.progress import progress
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
@@ -86,15 +86,17 @@ def _survey(name: str, found: Sequence[_Found], options: Options) -> Signature:
     for clip in progress("Surveying", len(found), iterable=found):
         try:
             grids = clip.grids()
-            readings = {(r.layout, r.columns): r for r in possible_readings(grids, options)}
-            if not readings:
+            interpretations = {
+                (r.layout, r.columns): r for r in possible_interpretations(grids, options)
+            }
+            if not interpretations:
                 raise unreadable(grids, options)
         except SimbaError as error:
             reasons.append(f"{clip.origin} {error}")
             continue
-        for key, reading in readings.items():
-            votes[key].append(reading.values.shape[1])
-            normalisations[key][normalisation_of(reading.keypoints())] += 1
+        for key, interpretation in interpretations.items():
+            votes[key].append(interpretation.values.shape[1])
+            normalisations[key][normalisation_of(interpretation.keypoints())] += 1
     if not votes:
         raise nothing_usable(name, reasons)
     most = max(map(len, votes.values()))
@@ -118,7 +120,7 @@ def _load(clip: _Found, label: int | None, options: Options, signature: Signatur
     return Clip("/".join(clip.parts), label, keypoints, _split_and_class(clip.parts)[0])
 
 
-def class_folder_source(name: str, files: list[File], options: Options) -> Source:
+def class_folder_source(name: str, files: list[File], options: Options) -> PendingClips:
     found = _unwrapped(_find_clips(files))
     signature = options.model
     if signature and options.layout and not options.layout.same_skeleton(signature.layout):
@@ -138,4 +140,4 @@ def class_folder_source(name: str, files: list[File], options: Options) -> Sourc
         )
         for clip, folder in zip(found, folders, strict=True)
     ]
-    return Source(name, signature, [spellings[key] for key in labels], jobs, len(jobs))
+    return PendingClips(name, signature, [spellings[key] for key in labels], jobs, len(jobs))

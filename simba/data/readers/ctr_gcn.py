@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from simba.data.clips import MAX_FRAMES, Clip
-from simba.data.listing import open_zip
+from simba.data.folders_and_zips import open_zip
+from simba.data.pending import Job, PendingClips
 from simba.data.readers import ntu
 from simba.data.readers.arrays import read_header, read_npy, without_trailing_zeros
-from simba.data.source import Job, Source
 from simba.errors import SimbaError
 
 ROW_WIDTH = 150
@@ -47,7 +47,7 @@ def _jobs(path: Path, archive: zipfile.ZipFile, labels: dict[str, np.ndarray]) -
         raise SimbaError(f"{path} is damaged ({error}).") from None
 
 
-def ctr_gcn_source(path: Path) -> Source:
+def ctr_gcn_source(path: Path) -> PendingClips:
     archive = open_zip(path)
     members = set(archive.namelist())
     try:
@@ -65,4 +65,4 @@ def ctr_gcn_source(path: Path) -> Source:
             "y_train, y_test. Save other clips as one .npy file each."
         )
     classes, count = ntu.CLASSES[: widths.pop()[0]], sum(map(len, labels.values()))
-    return Source(str(path), ntu.SIGNATURE, classes, _jobs(path, archive, labels), count)
+    return PendingClips(str(path), ntu.SIGNATURE, classes, _jobs(path, archive, labels), count)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from simba.data.layouts import LAYOUTS, Layout
+from simba.data.pending import Options
 from simba.data.readers import ntu
-from simba.data.source import Options
 from simba.errors import SimbaError
+from simba.layouts import LAYOUTS, Layout
 
 MAX_CLASSES = 100_000
 _CUSTOMARY = {

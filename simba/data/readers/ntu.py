@@ -7,14 +7,14 @@ from typing import Any
 
 from simba.data.clips import Clip, Signature
 from simba.data.dataset import Catalogue
-from simba.data.layouts import LAYOUTS
-from simba.data.listing import File
+from simba.data.folders_and_zips import File
+from simba.data.pending import Job, PendingClips
 from simba.data.readers import ntu_text
 from simba.data.readers.ntu_classes import CLASSES
 from simba.data.readers.ntu_cleaning import clean
-from simba.data.source import Job, Source
 from simba.data.splits import NO_CLIPS
 from simba.errors import SimbaError
+from simba.layouts import LAYOUTS
 
 SIGNATURE = Signature(layout=LAYOUTS["kinect_v2"], persons=2, coordinates=3)
 NAME = re.compile(r"S(\d{3})C(\d{3})P(\d{3})R\d{3}A(\d{3})", re.IGNORECASE)
@@ -63,7 +63,7 @@ def _load(file: File, scanner: Callable[..., Any]) -> Clip:
     return Clip(_stem(file), label, keypoints, splits)
 
 
-def ntu_source(name: str, files: list[File], missing_lists: list[File]) -> Source:
+def ntu_source(name: str, files: list[File], missing_lists: list[File]) -> PendingClips:
     lines = "\n".join(file.read().decode(errors="replace") for file in missing_lists)
     missing = {match[0].upper() for match in NAME.finditer(lines)}
     wanted: dict[str, File] = {}
@@ -80,7 +80,9 @@ def ntu_source(name: str, files: list[File], missing_lists: list[File]) -> Sourc
         return (Job(str(file), partial(_load, file, scanner)) for file in wanted.values())
 
     last_action = max((int(m[4]) for m in map(NAME.search, wanted) if m), default=1)
-    return Source(name, SIGNATURE, classes_up_to(last_action - 1), jobs(), len(wanted), skipped)
+    return PendingClips(
+        name, SIGNATURE, classes_up_to(last_action - 1), jobs(), len(wanted), skipped
+    )
 
 
 def count_notes(catalogue: Catalogue) -> list[str]:

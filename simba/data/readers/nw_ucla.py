@@ -7,10 +7,10 @@ import numpy as np
 from pydantic_core import from_json
 
 from simba.data.clips import Clip, Signature
-from simba.data.layouts import LAYOUTS
-from simba.data.listing import File
-from simba.data.source import Job, Source
+from simba.data.folders_and_zips import File
+from simba.data.pending import Job, PendingClips
 from simba.errors import SimbaError
+from simba.layouts import LAYOUTS
 
 CLASSES = (
     "pick up with one hand", "pick up with two hands", "drop trash", "walk around", "sit down",
@@ -42,6 +42,6 @@ def _load(file: File) -> Clip:
     return Clip(name, None if label is None else int(label) - 1, keypoints[:, None], splits)
 
 
-def nw_ucla_source(name: str, files: list[File]) -> Source:
+def nw_ucla_source(name: str, files: list[File]) -> PendingClips:
     jobs = [Job(str(file), partial(_load, file)) for file in files]
-    return Source(name, SIGNATURE, CLASSES, jobs, len(jobs))
+    return PendingClips(name, SIGNATURE, CLASSES, jobs, len(jobs))

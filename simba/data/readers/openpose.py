@@ -7,10 +7,10 @@ import numpy as np
 from pydantic_core import from_json
 
 from simba.data.clips import MAX_FRAMES, MAX_PERSONS
-from simba.data.layouts import LAYOUTS
-from simba.data.listing import File
-from simba.data.readings import Grid
+from simba.data.folders_and_zips import File
+from simba.data.interpretations import Grid
 from simba.errors import SimbaError
+from simba.layouts import LAYOUTS
 
 FRAME_NAME = re.compile(r"(.*?)_?(\d+)_keypoints\.json", re.IGNORECASE)
 MAX_PEOPLE_IN_FRAME = 200

@@ -9,9 +9,9 @@ import numpy as np
 
 from simba.data.cleaning import fill_undetected
 from simba.data.clips import MAX_PERSONS, Clip, Signature
+from simba.data.pending import Job, Options, PendingClips
 from simba.data.readers.arrays import read_pickle
 from simba.data.readers.field_formats import classes_for, label_from, layout_for
-from simba.data.source import Job, Options, Source
 from simba.errors import SimbaError
 
 
@@ -33,7 +33,7 @@ def _clip(
     return Clip(str(entry["frame_dir"]), label, keypoints, tuple(splits))
 
 
-def pyskl_source(path: Path, options: Options) -> Source:
+def pyskl_source(path: Path, options: Options) -> PendingClips:
     content = read_pickle(path)
     try:
         if isinstance(content, dict) and "annotations" not in content:
@@ -64,4 +64,4 @@ def pyskl_source(path: Path, options: Options) -> Source:
         Job(f"{path}: {name}", partial(_clip, entry, label, splits[name], signature))
         for entry, name, label in zip(entries, names, labels, strict=True)
     ]
-    return Source(str(path), signature, classes_for(path, names, labels), jobs, len(jobs))
+    return PendingClips(str(path), signature, classes_for(path, names, labels), jobs, len(jobs))

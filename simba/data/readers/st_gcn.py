@@ -8,9 +8,9 @@ import numpy as np
 
 from simba.data.cleaning import fill_undetected
 from simba.data.clips import Clip, Signature, normalisation_of
+from simba.data.pending import Job, Options, PendingClips
 from simba.data.readers.arrays import read_header, read_pickle, without_trailing_zeros
 from simba.data.readers.field_formats import classes_for, label_from, layout_for
-from simba.data.source import Job, Options, Source
 from simba.errors import SimbaError
 
 OPENPOSE_JOINTS = 18  # These files hold x, y and a confidence, scaled to the image.
@@ -45,7 +45,7 @@ def _clip(name: str, label: int | None, split: str, stored: np.ndarray, kind: Si
     return Clip(name, label, keypoints, (split,))
 
 
-def st_gcn_source(path: Path, options: Options) -> Source:
+def st_gcn_source(path: Path, options: Options) -> PendingClips:
     split = path.name.rpartition("_data")[0]
     label_path = path.with_name(f"{split}_label.pkl")
     try:
@@ -84,4 +84,6 @@ def st_gcn_source(path: Path, options: Options) -> Source:
         Job(f"{path}: {name}", partial(_clip, name, label, split, stored, signature))
         for name, label, stored in zip(names, labels, clips, strict=True)
     ]
-    return Source(str(path), signature, classes_for(label_path, names, labels), jobs, len(jobs))
+    return PendingClips(
+        str(path), signature, classes_for(label_path, names, labels), jobs, len(jobs)
+    )

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from simba.data.interpretations import COLUMNS, Grid
 from simba.data.readers.table_text import parse_table
-from simba.data.readings import COLUMNS, Grid
 from simba.errors import SimbaError
 
 _AXES = {"x": "x", "y": "y", "z": "z"} | dict.fromkeys(

@@ -9,19 +9,24 @@ import numpy as np
 import onnx
 import torch
 
-from simba.card import METADATA_KEY, Card, fused_card, read_cards
-from simba.deploy import probes
-from simba.deploy.onnx.graph import build_model, weight_bytes
-from simba.deploy.onnx.runtime import PRECISION_KEY, OnnxRuntime
+from simba import checksum
+from simba.deploy.onnx.folding import folded
+from simba.deploy.onnx.halving import halved
+from simba.deploy.onnx.tracing import Trace
+from simba.deploy.onnx.writing import write_model
 from simba.errors import SimbaError
 from simba.files import atomic_path
-from simba.models.weights import load_network
+from simba.models.streams import DeriveStream
 from simba.ops.dispatch import use_kernels
+from simba.scoring import probes
+from simba.scoring.onnx_runtime import PRECISION_KEY, OnnxRuntime
+from simba.storage.card import CHECKSUM_KEY, METADATA_KEY, Card
+from simba.storage.reading import fused_card, read_streams
+from simba.storage.weights import network_of
 
 log = logging.getLogger(__name__)
 
-DTYPES = {"fp32": np.float32, "fp16": np.float16}
-MAX_WEIGHT_BYTES = 2 * 10**9  # What one ONNX file can hold.
+PRECISIONS = ("fp32", "fp16")
 
 
 class Exported(NamedTuple):
@@ -33,19 +38,25 @@ class Exported(NamedTuple):
 
 
 def convert(path: Path, precision: str, streams: Sequence[str] | None) -> Exported:
-    cards = read_cards(path, streams)
-    card, dtype = fused_card(cards.values()), DTYPES[precision]
-    networks = [load_network(*stream).float() for stream in cards.items()]
-    if sum(weight_bytes(network, dtype) for network in networks) > MAX_WEIGHT_BYTES:
-        raise SimbaError(f"{path} has over 2 GB of weights. Export fewer --streams at a time.")
-    model = build_model(networks, card, dtype)
-    onnx.helper.set_model_props(
-        model, {METADATA_KEY: card.model_dump_json(), PRECISION_KEY: precision}
-    )
+    if precision not in PRECISIONS:
+        raise SimbaError(f"An export's precision is {' or '.join(PRECISIONS)}, not {precision}.")
+    files = read_streams(path, streams)
+    card, traces, graphs, logits = fused_card(files), dict[str, Trace](), [], []
     clips = card.poses.clips(probes.CLIPS, card.input_shape)
-    with use_kernels(False):  # So few clips would not repay compiling them.
-        logits = np.stack([network(torch.from_numpy(clips)) for network in networks], axis=1)
-    return Exported(model, card, clips, logits)
+    for stream, file in zip(card.streams, files, strict=True):
+        network = network_of(file, derives_stream=False).float().requires_grad_(False)
+        derived = DeriveStream(stream, card.signature.layout.parents)(torch.from_numpy(clips))
+        with use_kernels(False):  # So few clips would not repay compiling them.
+            logits.append(network(derived).numpy())
+        # Streams usually differ only in their weights, and tracing is the slow part.
+        if (architecture := file.card.model.model_dump_json()) not in traces:
+            traces[architecture] = Trace(network, card.input_shape)
+        given, ops = traces[architecture].ops(network.state_dict())
+        graphs.append((given, halved(folded(ops)) if precision == "fp16" else folded(ops)))
+    model = write_model(graphs, card)
+    about = {METADATA_KEY: card.model_dump_json(), PRECISION_KEY: precision}
+    onnx.helper.set_model_props(model, about | {CHECKSUM_KEY: checksum.PLACEHOLDER})
+    return Exported(model, card, clips, np.stack(logits, axis=1))
 
 
 def output_path(model: Path, out: Path | None, suffix: str) -> Path:
@@ -56,7 +67,7 @@ def output_path(model: Path, out: Path | None, suffix: str) -> Path:
 
 
 def save_checked(exported: Exported, path: Path, precision: str) -> float:
-    path.write_bytes(exported.model.SerializeToString())
+    path.write_bytes(checksum.sealed(exported.model.SerializeToString()))
     runtime = OnnxRuntime(path)
     return probes.check_logits(
         runtime, exported.clips, exported.logits, precision, probes.BATCH_SIZES

@@ -12,11 +12,14 @@ from typing import Any
 import onnx
 import onnx.inliner
 
-from simba.deploy.onnx import scan
+from simba.checksum import write_sealed
 from simba.deploy.onnx.export import Exported, convert, output_path, save_checked
-from simba.deploy.onnx.runtime import INPUT
-from simba.deploy.tensorrt.cuda import Gpu, NoGpuError
-from simba.deploy.tensorrt.runtime import (
+from simba.errors import SimbaError, require
+from simba.files import atomic_path
+from simba.ops.scan import onnx as scan
+from simba.scoring.cuda_driver import Gpu, NoGpuError
+from simba.scoring.onnx_runtime import INPUT
+from simba.scoring.tensorrt_runtime import (
     EngineCard,
     Library,
     TensorRtRuntime,
@@ -24,8 +27,6 @@ from simba.deploy.tensorrt.runtime import (
     import_library,
     logger_of,
 )
-from simba.errors import SimbaError, require
-from simba.files import atomic_path, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def export_engine(
     if plugin and library == "tensorrt_rtx":
         log.warning("TensorRT-RTX takes no plugins, so the scan is built from standard operators.")
     exported = convert(path, precision, streams)
-    plugin = plugin and library == "tensorrt" and exported.card.model.has_scans
+    plugin = plugin and library == "tensorrt" and bool(exported.model.functions)
     with TemporaryDirectory() as folder:
         save_checked(exported, Path(folder, "model.onnx"), precision)
     log.info("Building with %s %s; this can take minutes.", library, trt.__version__)
@@ -119,5 +120,5 @@ def export_engine(
         log.warning("The engine is unverified: there is no GPU here. Loading it will verify it.")
     with atomic_path(out) as partial:
         partial.write_bytes(engine)
-        write_atomically(card_path(out), about.model_dump_json())
+        write_sealed(card_path(out), about.model_dump_json().encode())
     return out

@@ -7,8 +7,9 @@ functions' names and annotations, so they must stay as they are.
 import tensorrt.plugin as trtp
 from tensorrt.plugin import TensorDesc
 
-from simba.deploy.onnx.scan import DOMAIN, NAME
 from simba.deploy.tensorrt.ptx import grid_and_scalars, scan_kernel
+from simba.ops.scan.onnx import NAME
+from simba.ops.tracing import DOMAIN
 
 PLUGIN_ID = f"{DOMAIN}::{NAME}"
 

@@ -7,20 +7,30 @@ import torch
 from torch import Tensor
 
 from simba.ops.conv import reference
-from simba.ops.dispatch import KernelFunction, on_cpu_kernels, on_gpu_kernels
+from simba.ops.dispatch import KernelFunction, on_cpu_kernels, on_gpu_kernels, widened
+from simba.ops.tracing import is_traced, node
+
+GPU_TAPS = 4
+
+
+def causal_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """For (frames, batch, channels). `weight` is (channels, 1, taps); the last meets this frame."""
+    taps = weight.squeeze(1).T
+    return (
+        node("CausalConv", x, taps, bias) if is_traced() else reference.causal_conv(x, taps, bias)
+    )
 
 
 def split_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """Halves the channels of (frames, batch, channels): gives `silu(conv(first))` and the second.
-
-    `weight` is (channels / 2, 1, taps); the last tap meets the current frame.
-    """
-    taps = weight.squeeze(1).T.contiguous()
+    """Halves the channels: gives `silu(causal_conv(first))`, and the second half."""
+    if x.shape[-1] != 2 * len(bias):
+        raise ValueError(f"A convolution of {len(bias)} channels got half of {x.shape[-1]}.")
+    taps, bias = widened(weight).squeeze(1).T.contiguous(), widened(bias)
     if on_cpu_kernels(x):
         from simba.ops.conv import cpu
 
         return SplitConvSilu.run(cpu, x.contiguous(), taps, bias)
-    if on_gpu_kernels(x):
+    if on_gpu_kernels(x) and len(taps) == GPU_TAPS:
         from simba.ops.conv import gpu
 
         return SplitConvSilu.run(gpu, x.contiguous(), taps, bias)

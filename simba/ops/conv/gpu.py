@@ -11,12 +11,11 @@ from torch import Tensor
 
 from simba.ops.triton_launch import launch, read, sigmoid, silu_slope
 
-BLOCK, TAPS = 64, 4
+BLOCK = 64
 
 
 def _launch(kernel: Any, x: Tensor, taps: Tensor, *others: Tensor) -> None:
-    (frames, batch, _), (count, width) = x.shape, taps.shape
-    assert count == TAPS
+    (frames, batch, _), width = x.shape, taps.shape[1]
     grid = batch, triton.cdiv(width, BLOCK)
     launch(kernel, grid, x, taps, *others, frames, batch, width, BLOCK=BLOCK, num_warps=1)
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from simba.ops.dispatch import on_gpu_kernels
+from simba.ops.dispatch import on_gpu_kernels, widened
 from simba.ops.gate import reference
 
 
@@ -15,5 +15,5 @@ def blend_with_parts(x: Tensor, weight: Tensor, per_part: Tensor, members: Tenso
     if on_gpu_kernels(x):
         from simba.ops.gate import gpu
 
-        return gpu.blend_with_parts(x, weight, per_part, members)
+        return gpu.blend_with_parts(x, widened(weight), per_part, members)
     return reference.blend_with_parts(x, weight, per_part, members)

@@ -6,6 +6,17 @@ from torch import Tensor
 from simba.ops.dispatch import widened
 
 
+def flatten_frames(x: Tensor) -> Tensor:
+    """From (channels, joints, frames, batch) to (frames, batch, joints * channels)."""
+    channels, joints, frames, _ = x.shape
+    return x.transpose(0, 1).reshape(joints * channels, -1).T.unflatten(0, (frames, -1))
+
+
+def unflatten_frames(features: Tensor, channels: int) -> Tensor:
+    by_feature = features.flatten(0, 1).T
+    return by_feature.view(-1, channels, *features.shape[:2]).transpose(0, 1)
+
+
 def add_rms_norm(x: Tensor, features: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     y = F.rms_norm(widened(features), weight.shape, weight, epsilon).to(x.dtype)
-    return x + y.unflatten(-1, (x.shape[1], len(x))).permute(3, 2, 0, 1)
+    return x + unflatten_frames(y, len(x))

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from simba.errors import SimbaError
-from simba.ops.dispatch import on_cpu_kernels, on_gpu_kernels
+from simba.ops.dispatch import on_cpu_kernels, on_gpu_kernels, widened
 from simba.ops.scan import mamba_ssm, reference
+from simba.ops.tracing import is_traced, node
 
 SCAN_VARIABLE = "SIMBA_SCAN"
 _INPUTS = "Tensor u, Tensor delta, Tensor gate, Tensor b, Tensor c, Tensor a, Tensor d, Tensor bias"
@@ -31,11 +32,14 @@ def selective_scan(
         state = exp(step * a) * state + step * u * b
         y = (sum(state * c) + d * u) * silu(gate)
 
-    `u`, `delta` and `gate` are (frames, batch, channels), and `b` and `c` (frames, batch, states),
-    all of one type. `a` is (channels, states) and negative, `d` and `delta_bias` are (channels,);
-    these three are at least fp32, and the state has their type.
+    `u`, `delta` and `gate` are (frames, batch, channels), and `b` and `c` (frames, batch, states).
+    `a` is (channels, states) and negative, and `d` and `delta_bias` are (channels,). The state is
+    in at least fp32.
     """
-    return _chosen(u)(u, delta, gate, b, c, a, d, delta_bias)
+    if is_traced():
+        return node("SelectiveScan", u, delta, gate, b, c, a, d, delta_bias)
+    sequences = (x if x.dtype == u.dtype else x.to(u.dtype) for x in (u, delta, gate, b, c))
+    return _chosen(u)(*sequences, widened(a), widened(d), widened(delta_bias))
 
 
 def _chosen(u: Tensor) -> Callable[..., Tensor]:
@@ -43,7 +47,7 @@ def _chosen(u: Tensor) -> Callable[..., Tensor]:
         if name != "mamba-ssm" or not u.is_cuda:
             raise SimbaError(f"{SCAN_VARIABLE} is {name}. It can be simba or, on a GPU, mamba-ssm.")
         return mamba_ssm.selective_scan
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
         return torch.ops.simba.selective_scan
     if not (on_cpu_kernels(u) or on_gpu_kernels(u)):
         return reference.selective_scan

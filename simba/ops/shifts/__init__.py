@@ -1,24 +1,36 @@
-"""Shifts, fused with the norms, sums and ReLUs around them.
+"""The shifts of joints and of frames, on (channels, joints, frames, batch) activations.
 
-Activations are (channels, joints, frames, batch). `reference` defines each op; `cpu` and `gpu`
-have the same functions as Numba and Triton kernels.
+`reference` defines them, and the fused ops that join them with the norms, sums and ReLUs around
+them. `cpu` and `gpu` have those as Numba and Triton kernels.
 """
-
-from types import ModuleType
 
 from torch import Tensor
 
 from simba.ops.dispatch import on_cpu_kernels, on_gpu_kernels
 from simba.ops.shifts import reference
+from simba.ops.shifts.fused import FusedOps
+from simba.ops.tracing import is_traced, node
 
 
-def ops_for(x: Tensor) -> ModuleType:
+def shift_joints(x: Tensor, direction: int = 1) -> Tensor:
+    """Channel c of joint v reads joint `(v + direction * c) mod V`."""
+    if is_traced():
+        return node("ShiftJoints", x, direction=direction)
+    return reference.shift_joints(x, direction)
+
+
+def shift_frames(x: Tensor) -> Tensor:
+    """Each ninth of the channels reads its own frame offset, or zero outside the clip."""
+    return node("ShiftFrames", x) if is_traced() else reference.shift_frames(x)
+
+
+def kernels_for(x: Tensor) -> FusedOps | None:
     if on_cpu_kernels(x):
         from simba.ops.shifts import cpu
 
-        return cpu
+        return cpu.OPS
     if on_gpu_kernels(x):
         from simba.ops.shifts import gpu
 
-        return gpu
-    return reference
+        return gpu.OPS
+    return None

@@ -1,4 +1,4 @@
-"""The ops of `reference` on the CPU kernels, with their gradients."""
+"""The fused ops' passes on the Numba kernels."""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -6,14 +6,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributed import ProcessGroup
 
 from simba.ops.dispatch import KernelFunction
-from simba.ops.norm import BatchNorm, sum_over_ranks
+from simba.ops.norm import BatchNorm
 from simba.ops.numba_launch import as_array, launch
 from simba.ops.products import cpu_product, cpu_product_gradients
 from simba.ops.shifts import cpu_kernels as kernels
 from simba.ops.shifts.cpu_norm import Norm
+from simba.ops.shifts.fused import Form, FusedOps, Norms, Operands, Pool
 from simba.ops.shifts.reference import scale_of
 
 _frozen_views: WeakKeyDictionary[BatchNorm, Norm] = WeakKeyDictionary()
@@ -53,25 +53,6 @@ def _gradient_sums(norm: Norm) -> np.ndarray:
     return np.zeros((2, *norm.bias.shape), norm.bias.dtype)
 
 
-def _launch_passes(
-    kernel: Any, sums: list[np.ndarray], group: ProcessGroup | None, *arguments: Any
-) -> None:
-    """Runs a kernel that fills `sums` and then uses them; in between, ranks add theirs up."""
-    if group is None:
-        launch(kernel, kernels.SUM | kernels.APPLY, *arguments)
-        return
-    launch(kernel, kernels.SUM, *arguments)
-    totals = sum_over_ranks([torch.from_numpy(part) for part in sums], group)
-    for part, total in zip(sums, totals, strict=True):
-        part[...] = total.numpy()
-    launch(kernel, kernels.APPLY, *arguments)
-
-
-def _mean_over_ranks(sums: np.ndarray, group: ProcessGroup | None) -> Tensor:
-    """The weight's and bias's gradients, which all of the ranks will add up again."""
-    return torch.from_numpy(sums if group is None else sums / group.size())
-
-
 def _shifted(x: Tensor, scale: Tensor) -> Tensor:
     launch(kernels.shift_joints, _rows(x), scale, _rows(y := _empty_like(x)))
     return y.flatten(1)
@@ -99,92 +80,80 @@ class _ShiftJointsMix(KernelFunction):
         return dx, dscale, dweight
 
 
-class _ShiftFrames(KernelFunction):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor, norm: Norm,
-        group: ProcessGroup | None, floor: float, shift: bool,
-    ) -> Tensor:  # fmt: skip
-        ctx.settings, ctx.group = (norm, x.shape[3] * shift, norm.bias.dtype.type(floor)), group
-        y = _empty_like(x)
-        ctx.save_for_backward(y if weight is None else x, weight, bias)
-        _launch_passes(
-            kernels.shift_frames, [norm.moments], group, _rows(x), *ctx.settings, _rows(y)
-        )
+class _Passes:
+    """With no side there is a frame shift and one norm, or just the leading bias."""
+
+    def __init__(self, form: Form, norms: Norms, main: Tensor, pool: Pool | None) -> None:
+        self.form, self.pool, self.batch = form, pool, main.shape[3] * form.slide
+        self.norms = [_norm_arrays(norm, main) for norm in norms if norm is not None]
+
+    def _launch(self, kernel: Any, sums: list[np.ndarray], *arguments: Any) -> None:
+        """Runs a kernel that fills `sums` and then uses them; in between, ranks add theirs up."""
+        if self.pool is None or not sums:
+            return launch(kernel, kernels.SUM | kernels.APPLY, *arguments)
+        launch(kernel, kernels.SUM, *arguments)
+        self.pool([torch.from_numpy(part) for part in sums])
+        launch(kernel, kernels.APPLY, *arguments)
+
+    def _frame_shift(self, norm: Norm) -> tuple[Norm, int, Any]:
+        """A bias alone is followed by a ReLU."""
+        return norm, self.batch, norm.bias.dtype.type(-np.inf if norm.weight.size else 0)
+
+    def _shift_frames(self, x: Tensor, norm: Norm) -> Tensor:
+        y, sums = _empty_like(x), [norm.moments] * bool(norm.population)
+        self._launch(kernels.shift_frames, sums, _rows(x), *self._frame_shift(norm), _rows(y))
         return y
 
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias = ctx.saved_tensors
-        dx, sums = _empty_like(x), _gradient_sums(ctx.settings[0])
-        _launch_passes(
-            kernels.shift_frames_backward, [sums], ctx.group,
-            _rows(x), *ctx.settings, _rows(dy), sums, _rows(dx),
+    def _shift_frames_backward(self, x: Tensor, norm: Norm, dy: Tensor) -> tuple[Tensor, Tensor]:
+        dx, sums = _empty_like(x), _gradient_sums(norm)
+        self._launch(
+            kernels.shift_frames_backward, [sums] * bool(norm.weight.size),
+            _rows(x), *self._frame_shift(norm), _rows(dy), sums, _rows(dx),
         )  # fmt: skip
-        dweight, dbias = _mean_over_ranks(sums, ctx.group)
-        return dx, None if weight is None else dweight, dbias.view_as(bias), None, None, None, None
+        return dx, torch.from_numpy(sums)
 
+    def _both_norms(self) -> tuple[Norm, Norm]:
+        main, *others = self.norms
+        return main, others[0] if others else _bias_only(main.bias[:0])
 
-class _NormAddRelu(KernelFunction):
-    @staticmethod
     def forward(
-        ctx: Any, main: Tensor, side: Tensor, skip: Tensor | None,
-        norms: tuple[Norm, Norm], group: ProcessGroup | None, unshift: bool, *affines: Tensor,
-    ) -> Tensor:  # fmt: skip
-        ctx.save_for_backward(main, side, *affines)
-        ctx.norms, ctx.group, ctx.unshift, ctx.has_skip = norms, group, unshift, skip is not None
-        y, rows = _empty_like(main), _rows(main)
-        _launch_passes(
-            kernels.norm_add_relu, [norm.moments for norm in norms], group,
-            rows, norms[0], _rows(side), norms[1], unshift,
+        self, main: Tensor, lead: Tensor | None, side: Tensor | None, skip: Tensor | None
+    ) -> tuple[Tensor, Operands]:
+        if lead is not None:
+            main = self._shift_frames(main, _bias_only(as_array(lead)[:, None]))
+        if side is None:
+            y = self._shift_frames(main, self.norms[0]) if self.norms else main
+            return y, (main, lead, None)
+        y, rows, (of_main, of_side) = _empty_like(main), _rows(main), self._both_norms()
+        self._launch(
+            kernels.norm_add_relu, [of_main.moments, of_side.moments],
+            rows, of_main, _rows(side), of_side, bool(self.form.roll),
             rows[:0] if skip is None else _rows(skip), _rows(y),
         )  # fmt: skip
-        return y
+        return y, (main, lead, side)
 
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        main, side, *_ = ctx.saved_tensors
-        dmain, dside = _empty_like(main), _empty_like(side)
-        sums = [_gradient_sums(norm) for norm in ctx.norms]
-        _launch_passes(
-            kernels.norm_add_relu_backward, sums, ctx.group,
-            _rows(main), ctx.norms[0], _rows(side), ctx.norms[1], ctx.unshift,
-            _rows(dy), *sums, _rows(dmain), _rows(dside),
-        )  # fmt: skip
-        daffines = [
-            grad for pair in sums if pair.size for grad in _mean_over_ranks(pair, ctx.group)
-        ]
-        return dmain, dside, dy if ctx.has_skip else None, None, None, None, *daffines
+    def backward(self, kept: Any, dy: Tensor) -> tuple[Operands, Operands]:
+        (main, lead, side), dmain, dlead, dside, of_norms = kept, dy, None, None, []
+        if side is not None:
+            dmain, dside, norms = _empty_like(main), _empty_like(side), self._both_norms()
+            sums = [_gradient_sums(norm) for norm in norms]
+            self._launch(
+                kernels.norm_add_relu_backward, sums,
+                _rows(main), norms[0], _rows(side), norms[1], bool(self.form.roll),
+                _rows(dy), *sums, _rows(dmain), _rows(dside),
+            )  # fmt: skip
+            of_norms = [torch.from_numpy(pair) for pair in sums if pair.size]
+        elif self.norms:
+            dmain, *of_norms = self._shift_frames_backward(main, self.norms[0], dy)
+        if lead is not None:
+            bias = _bias_only(as_array(lead)[:, None])
+            dmain, pair = self._shift_frames_backward(main, bias, dmain)
+            dlead = pair[1, :, 0]
+        return (dmain, dlead, dside), tuple(of_norms)
 
 
-def shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def _shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return _ShiftJointsMix.run(x, scale_of(mask), weight)
 
 
-def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
-    arrays = _norm_arrays(norm, x)
-    return _ShiftFrames.run(x, norm.weight, norm.bias, arrays, norm.sharing_group, -np.inf, shift)
-
-
-def bias_shift_frames_relu(x: Tensor, bias: Tensor, shift: bool = True) -> Tensor:
-    return _ShiftFrames.run(x, None, bias, _bias_only(as_array(bias)[:, None]), None, 0.0, shift)
-
-
-def norm_add_relu(
-    main: Tensor,
-    main_norm: BatchNorm,
-    side: Tensor,
-    side_norm: BatchNorm | None,
-    *,
-    bias: Tensor | None = None,
-    unshift: bool = False,
-    skip: Tensor | None = None,
-) -> Tensor:
-    if bias is not None:
-        main = bias_shift_frames_relu(main, bias)
-    arrays = _norm_arrays(main_norm, main)
-    side_arrays = _norm_arrays(side_norm, side) if side_norm else _bias_only(arrays.bias[:0])
-    learning = [norm for norm in (main_norm, side_norm) if norm and not norm.frozen]
-    affines = [tensor for norm in learning for tensor in (norm.weight, norm.bias)]
-    norms, group = (arrays, side_arrays), main_norm.sharing_group
-    return _NormAddRelu.run(main, side, skip, norms, group, unshift, *affines)
+OPS = FusedOps(_Passes, _shift_joints_mix)

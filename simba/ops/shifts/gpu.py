@@ -1,15 +1,16 @@
-"""The ops of `reference` on the Triton kernels, with their gradients."""
+"""The fused ops' passes on the Triton kernels."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
 from torch import Tensor
 
 from simba.ops.dispatch import KernelFunction
-from simba.ops.norm import BatchNorm, sum_over_ranks
+from simba.ops.norm import BatchNorm
 from simba.ops.products import mix_channels
 from simba.ops.shifts import gpu_kernels as kernels
+from simba.ops.shifts.fused import Form, FusedOps, Norms, Operands, Pool
 from simba.ops.shifts.reference import FRAME_OFFSETS
 from simba.ops.triton_launch import launch
 
@@ -38,28 +39,18 @@ class _ShiftJoints(KernelFunction):
         return dx, dmask
 
 
-class Form(NamedTuple):
-    roll: int = 0
-    """The joint shift's direction."""
-    slide: bool = False
-    """Whether the frames shift."""
-    relu: bool = False
-
-
 class _Norm:
     """One use of a norm, or of none, as the kernels take it."""
 
     def __init__(self, norm: BatchNorm | None, x: Tensor) -> None:
         self.tensors: list[Tensor | None] = [None] * 4
-        self.table, self.population, self.pool, self.group, self.ranks = None, 0, 0, None, 1
+        self.table, self.population, self.rows = None, 0, 0
         if norm is not None:
             self.tensors = [norm.weight, norm.bias, norm.running_mean, norm.running_var]
             self.table = norm.weight.new_empty(4, *x.shape[:2])
             self.population = norm.count(x) * norm.training
-            self.group, self.ranks = norm.sharing_group, norm.sharing_ranks
-            if norm.weight.shape[1] < x.shape[1]:
-                self.pool = triton.next_power_of_2(x.shape[1])
-        self.beyond_its_row = bool(self.pool) or self.group is not None
+            if norm.weight.shape[1] < x.shape[1]:  # A channel's rows share its statistics.
+                self.rows = triton.next_power_of_2(x.shape[1])
 
     def forward_arguments(self) -> list[Any]:
         return [*self.tensors, self.table, self.population or None]
@@ -70,92 +61,60 @@ class _Norm:
         return None if weight is None else weight.new_empty(2, *weight.shape)
 
 
-def _summed_over_ranks(sums: Tensor, *norms: _Norm) -> Tensor:
-    group = next((norm.group for norm in norms if norm.group is not None), None)
-    return sums if group is None else sum_over_ranks([sums], group)[0]
+class _Passes:
+    def __init__(self, form: Form, norms: Norms, main: Tensor, pool: Pool | None) -> None:
+        channels, joints, frames, batch = main.shape
+        self.form, self.pool, self.grid = form, pool, (channels * joints,)
+        self.m, self.s = (_Norm(norm, main) for norm in norms)
+        self.sizes = joints, frames * batch, batch, channels // len(FRAME_OFFSETS) * form.slide
+        self.beyond_a_row = bool(self.m.rows or pool)
 
+    def _constants(self, lead: Tensor | None) -> dict[str, Any]:
+        roll, slide, relu = self.form
+        return {"ROLL": roll, "SLIDE": slide and lead is None, "RELU": relu, "BLOCK": BLOCK}
 
-class _Combine(KernelFunction):
-    @staticmethod
     def forward(
-        ctx: Any, form: Form, norms: tuple[_Norm, _Norm], main: Tensor, lead: Tensor | None,
-        side: Tensor | None, skip: Tensor | None, *affines: Tensor | None,
-    ) -> Tensor:  # fmt: skip
-        (channels, joints, frames, batch), (m, s) = main.shape, norms
-        ctx.save_for_backward(main, lead, side)
-        ctx.norms, ctx.has_skip, ctx.grid = norms, skip is not None, (channels * joints,)
-        ctx.sizes = joints, frames * batch, batch, channels // len(FRAME_OFFSETS) * form.slide
-        ctx.form = {
-            "ROLL": form.roll, "SLIDE": form.slide and lead is None, "RELU": form.relu,
-            "BLOCK": BLOCK,
-        }  # fmt: skip
-        y, moments, measured = torch.empty_like(main), None, m.population > 0 and m.beyond_its_row
-        if measured or s.population:
-            moments = main.new_empty(4, channels, joints, dtype=torch.float64)
+        self, main: Tensor, lead: Tensor | None, side: Tensor | None, skip: Tensor | None
+    ) -> tuple[Tensor, Operands]:
+        m, s, y, moments = self.m, self.s, torch.empty_like(main), None
+        if (measured := m.population > 0 and self.beyond_a_row) or s.population:
+            moments = main.new_empty(4, *main.shape[:2], dtype=torch.float64)
             launch(
-                kernels.measure, ctx.grid, main if measured else None, lead,
-                side if s.population else None, moments, *ctx.sizes, ROLL=form.roll, BLOCK=BLOCK,
+                kernels.measure, self.grid, main if measured else None, lead,
+                side if s.population else None, moments, *self.sizes,
+                ROLL=self.form.roll, BLOCK=BLOCK,
             )  # fmt: skip
-            moments = _summed_over_ranks(moments if s.population else moments[:2], m, s)
+            if self.pool:
+                self.pool([moments[0 if measured else 2 : 4 if s.population else 2]])
         launch(
-            kernels.combine, ctx.grid, main, lead, side, skip, moments, y, *m.forward_arguments(),
-            *s.forward_arguments(), *ctx.sizes, M_POOL=m.pool, S_POOL=s.pool, MEASURED=measured,
-            **ctx.form,
+            kernels.combine, self.grid, main, lead, side, skip, moments, y, *m.forward_arguments(),
+            *s.forward_arguments(), *self.sizes, M_POOL=m.rows, S_POOL=s.rows, MEASURED=measured,
+            **self._constants(lead),
         )  # fmt: skip
-        return y
+        return y, (main, lead, side)
 
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (main, lead, side), (m, s), sums = ctx.saved_tensors, ctx.norms, None
-        operands = main, lead, side, (dy := dy.contiguous()), m.table, s.table
-        if m.beyond_its_row or s.table is not None:
+    def backward(self, kept: Any, dy: Tensor) -> tuple[Operands, Operands]:
+        (main, lead, side), m, s, sums = kept, self.m, self.s, None
+        operands, constants = (main, lead, side, dy, m.table, s.table), self._constants(lead)
+        if m.table is not None and (self.beyond_a_row or s.table is not None):
             sums = torch.empty_like(m.table[:3])
-            launch(kernels.measure_backward, ctx.grid, *operands, sums, *ctx.sizes, **ctx.form)
-            sums = _summed_over_ranks(sums, m, s)
+            launch(kernels.measure_backward, self.grid, *operands, sums, *self.sizes, **constants)
+            if self.pool:
+                self.pool([sums])
         dmain, dside = torch.empty_like(main), None if side is None else torch.empty_like(side)
         dlead = None if lead is None else lead.new_empty(main.shape[:2])
         dm, ds = m.new_gradients(), s.new_gradients()
         launch(
-            kernels.combine_backward, ctx.grid, *operands, sums, dmain, dlead, dside,
-            dm, m.population, m.ranks, ds, s.population, s.ranks, *ctx.sizes,
-            M_POOL=m.pool, S_POOL=s.pool, **ctx.form,
+            kernels.combine_backward, self.grid, *operands, sums, dmain, dlead, dside,
+            dm, m.population, ds, s.population, *self.sizes, M_POOL=m.rows, S_POOL=s.rows,
+            **constants,
         )  # fmt: skip
-        daffines = (part for pair in (dm, ds) for part in ((None, None) if pair is None else pair))
-        dlead = None if dlead is None else dlead.sum(1)
-        return None, None, dmain, dlead, dside, dy if ctx.has_skip else None, *daffines
+        return (dmain, None if dlead is None else dlead.sum(1), dside), (dm, ds)
 
 
-def _combine(
-    form: Form, main: Tensor, main_norm: BatchNorm | None = None, side: Tensor | None = None,
-    side_norm: BatchNorm | None = None, lead: Tensor | None = None, skip: Tensor | None = None,
-) -> Tensor:  # fmt: skip
-    m, s = _Norm(main_norm, main), _Norm(side_norm, main)
-    operands = (None if x is None else x.contiguous() for x in (main, lead, side, skip))
-    return _Combine.run(form, (m, s), *operands, *m.tensors[:2], *s.tensors[:2])
-
-
-def shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def _shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     shifted, x = _ShiftJoints.run(x.contiguous(), mask.contiguous())
     return mix_channels(weight, shifted), x
 
 
-def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
-    return _combine(Form(slide=shift), x, norm)
-
-
-def bias_shift_frames_relu(x: Tensor, bias: Tensor, shift: bool = True) -> Tensor:
-    return _combine(Form(slide=shift), x, lead=bias)
-
-
-def norm_add_relu(
-    main: Tensor,
-    main_norm: BatchNorm,
-    side: Tensor,
-    side_norm: BatchNorm | None,
-    *,
-    bias: Tensor | None = None,
-    unshift: bool = False,
-    skip: Tensor | None = None,
-) -> Tensor:
-    form = Form(roll=-int(unshift), slide=bias is not None, relu=True)
-    return _combine(form, main, main_norm, side, side_norm, bias, skip)
+OPS = FusedOps(_Passes, _shift_joints_mix)

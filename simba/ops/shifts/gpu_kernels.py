@@ -267,8 +267,8 @@ def combine_backward(
     main_ptr: tl.tensor, lead_ptr: tl.tensor, side_ptr: tl.tensor, dy_ptr: tl.tensor,
     m_table_ptr: tl.tensor, s_table_ptr: tl.tensor, sums_ptr: tl.tensor,
     dmain_ptr: tl.tensor, dlead_ptr: tl.tensor, dside_ptr: tl.tensor,
-    m_daffine_ptr: tl.tensor, m_population: tl.tensor, m_ranks: tl.tensor,
-    s_daffine_ptr: tl.tensor, s_population: tl.tensor, s_ranks: tl.tensor,
+    m_daffine_ptr: tl.tensor, m_population: tl.tensor,
+    s_daffine_ptr: tl.tensor, s_population: tl.tensor,
     joints: tl.tensor, length: tl.tensor, batch: tl.tensor, group: tl.tensor,
     M_POOL: tl.constexpr, S_POOL: tl.constexpr,
     ROLL: tl.constexpr, SLIDE: tl.constexpr, RELU: tl.constexpr, BLOCK: tl.constexpr,
@@ -286,12 +286,12 @@ def combine_backward(
             total = pooled(sums_ptr, 0, joints, M_POOL)
             weighted = pooled(sums_ptr, 1, joints, M_POOL)
         m_scale, m_slope, m_level = feedback(
-            total, weighted, m_population, m_ranks, m_table_ptr, m_daffine_ptr, joints, M_POOL
+            total, weighted, m_population, m_table_ptr, m_daffine_ptr, joints, M_POOL
         )
     if s_table_ptr is not None:
         total, weighted = pooled(sums_ptr, 0, joints, S_POOL), pooled(sums_ptr, 2, joints, S_POOL)
         s_scale, s_slope, s_level = feedback(
-            total, weighted, s_population, s_ranks, s_table_ptr, s_daffine_ptr, joints, S_POOL
+            total, weighted, s_population, s_table_ptr, s_daffine_ptr, joints, S_POOL
         )
     dlead, start = zeros_for(main_ptr, BLOCK), 0
     while start < length:

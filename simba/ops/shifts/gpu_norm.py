@@ -98,7 +98,7 @@ def normalised(x: tl.tensor, table_ptr: tl.tensor) -> tuple[tl.tensor, tl.tensor
 
 @triton.jit
 def feedback(
-    total: tl.tensor, weighted: tl.tensor, population: tl.tensor, ranks: tl.tensor,
+    total: tl.tensor, weighted: tl.tensor, population: tl.tensor,
     table_ptr: tl.tensor, daffine_ptr: tl.tensor, joints: tl.tensor, POOL: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
     """The input's gradient is `g * scale + centred * slope + level`; this gives the three.
@@ -108,7 +108,7 @@ def feedback(
     at, owner = _parameter(joints, POOL)
     scale, inverse = _get(table_ptr, 1), _get(table_ptr, 3)
     parameters = tl.num_programs(0) // (joints if POOL else 1)
-    tl.store(daffine_ptr + at, weighted * inverse / ranks, mask=owner)
-    tl.store(daffine_ptr + parameters + at, total / ranks, mask=owner)
+    tl.store(daffine_ptr + at, weighted * inverse, mask=owner)
+    tl.store(daffine_ptr + parameters + at, total, mask=owner)
     share = tl.where(population > 0, -scale / tl.maximum(population, 1), 0)
     return scale, share * inverse * inverse * weighted, share * total

@@ -1,4 +1,4 @@
-"""The shift ops in plain PyTorch."""
+"""The shifts, and what each fused op computes, in plain PyTorch."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from simba.ops.norm import BatchNorm, normalise
+from simba.ops.norm import BatchNorm
 from simba.ops.products import mix_channels
 
 FRAME_OFFSETS = (1, 2, 3, 4, -1, -2, -3, -4, 0)
@@ -52,9 +52,21 @@ class _Shift(torch.autograd.Function):
         return shift(grad, -ctx.direction), None, None
 
 
+def shift_joints(x: Tensor, direction: int) -> Tensor:
+    return _Shift.apply(x, True, direction)
+
+
+def shift_frames(x: Tensor) -> Tensor:
+    return _Shift.apply(x, False, 1)
+
+
 def scale_of(mask: Tensor) -> Tensor:
-    """Scoring leaves it on a mask that will not change."""
-    return mask.frozen_scale if hasattr(mask, "frozen_scale") else mask.tanh() + 1
+    return mask.kept_scale if hasattr(mask, "kept_scale") else mask.tanh() + 1
+
+
+def keep_scale(mask: Tensor) -> None:
+    """For a mask that will not change."""
+    vars(mask)["kept_scale"] = scale_of(mask)
 
 
 def shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,19 +74,17 @@ def shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, T
 
     A shortcut that reads the second result lets a kernel add both gradients in one pass.
     """
-    shifted = (_Shift.apply(x, True, 1) * scale_of(mask)[..., None, None]).to(x.dtype)
+    shifted = (shift_joints(x, 1) * scale_of(mask)[..., None, None]).to(x.dtype)
     return mix_channels(weight, shifted), x
 
 
 def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
-    """Normalises; then each ninth of the channels reads its own frame offset, or zero."""
-    x = norm(x).to(x.dtype)
-    return _Shift.apply(x, False, 1) if shift else x
+    return shift_frames(norm(x)) if shift else norm(x)
 
 
 def bias_shift_frames_relu(x: Tensor, bias: Tensor, shift: bool = True) -> Tensor:
     x = (x + bias[:, None, None, None]).to(x.dtype).relu()
-    return _Shift.apply(x, False, 1) if shift else x
+    return shift_frames(x) if shift else x
 
 
 def norm_add_relu(
@@ -93,11 +103,6 @@ def norm_add_relu(
     """
     if bias is not None:
         main = bias_shift_frames_relu(main, bias)
-    if unshift:
-        main = _Shift.apply(main, True, -1)
-    if side_norm is None:
-        y = main_norm(main) + side
-    else:
-        y = torch.add(*normalise([(main_norm, main), (side_norm, side)]))
-    y = y.relu()
-    return (y if skip is None else y + skip).to(main.dtype)
+    y = main_norm(shift_joints(main, -1) if unshift else main)
+    y = (y + (side if side_norm is None else side_norm(side))).relu()
+    return y if skip is None else y + skip

@@ -14,15 +14,15 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from simba.card import MODEL_FILE
-from simba.config import load_config, names_a_config
-from simba.data.listing import list_files
-from simba.data.sources import open_source, read_options
+from simba.data.folders_and_zips import list_files
+from simba.data.opening import find_clips, read_options
 from simba.data.store import is_store, write_store
 from simba.data.summary import summarise
 from simba.errors import SimbaError, require
+from simba.running.config import load_config, names_a_config
 from simba.running.slurm.node import Launch
 from simba.settings import Config, DataSettings
+from simba.storage.card import MODEL_FILE
 from simba.training.stopping import STOP_FILE_VARIABLE
 
 log = logging.getLogger("simba.slurm")
@@ -48,7 +48,7 @@ def _prepared(data: DataSettings, out: Path) -> Path:
     )
     with FileLock(out / ".data.lock"):
         if not store.exists():
-            log.info("%s", summarise(write_store(open_source(data.sources(), options), store)))
+            log.info("%s", summarise(write_store(find_clips(data.sources(), options), store)))
     return store
 
 

@@ -31,6 +31,7 @@ model:
   strided_layers: null
   mamba: true
   gate: false
+  options: {}
 train:
   epochs: 16
   passes: null

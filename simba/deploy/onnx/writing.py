@@ -1,0 +1,85 @@
+"""Writes the streams' ops as one ONNX model, with their fusion."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from simba.deploy.onnx.ops import Op
+from simba.errors import SimbaError
+from simba.models.streams import DeriveStream
+from simba.ops.conv.onnx import causal_conv
+from simba.ops.norm.onnx import affine
+from simba.ops.onnx_builder import OPSET, Builder, Value
+from simba.ops.products.onnx import mix_channels
+from simba.ops.scan.onnx import selective_scan
+from simba.ops.shifts.onnx import shift_frames, shift_joints
+from simba.ops.streams.onnx import derive_stream
+from simba.ops.tracing import DOMAIN
+from simba.scoring.onnx_runtime import INPUT, LOGITS, PROBABILITIES
+from simba.storage.card import Card
+from simba.version import __version__
+
+IR_VERSION = 9  # TensorRT 10 reads no newer one.
+MAX_WEIGHT_BYTES = 2 * 10**9  # What one ONNX file can hold.
+FORMS: dict[str, Callable[..., str]] = {
+    "Affine": affine,
+    "CausalConv": causal_conv,
+    "MixChannels": mix_channels,
+    "SelectiveScan": selective_scan,
+    "ShiftFrames": shift_frames,
+    "ShiftJoints": shift_joints,
+}
+
+
+def _write_ops(g: Builder, ops: list[Op], names: dict[str, str]) -> str:
+    """`names` gives each traced value's name in the model. Gives the last result's."""
+    for kind, traced, outputs, attributes in ops:
+        inputs = [x._replace(name=names[x.name]) if isinstance(x, Value) else x for x in traced]
+        domain, _, name = kind.rpartition("::")
+        if domain == DOMAIN:
+            results = [g.reshape(FORMS[name](g, *inputs, **attributes), outputs[0].shape)]
+        elif kind == "Reshape" and sum(not isinstance(n, int) for n in outputs[0].shape) == 1:
+            results = [g.reshape(inputs[0], outputs[0].shape)]  # It need not compute its shape.
+        else:
+            results = g.several(name, inputs, len(outputs), **attributes)
+        names |= {value.name: result for value, result in zip(outputs, results, strict=True)}
+    return results[0]
+
+
+def _drop_unused(g: Builder) -> None:
+    needed, nodes = {LOGITS, PROBABILITIES}, []
+    for node in reversed(g.nodes):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            nodes.append(node)
+    g.nodes, g.initializers = nodes[::-1], [x for x in g.initializers if x.name in needed]
+
+
+def write_model(streams: Sequence[tuple[Value, list[Op]]], card: Card) -> ModelProto:
+    """Maps sampled clips to the fused probabilities, and to each stream's logits."""
+    g, shape, classes, logits = Builder(), card.input_shape, len(card.classes), []
+    clips = Value(INPUT, ("batch", *shape), np.float32)
+    for stream, (given, ops) in zip(card.streams, streams, strict=True):
+        how = DeriveStream(stream, card.signature.layout.parents)
+        derived = derive_stream(g, clips, how.origins.numpy(), how.relative.numpy(), how.motion)
+        logits.append(g("Unsqueeze", _write_ops(g, ops, {given.name: derived}), [1]))
+    stacked = g("Concat", *logits, axis=1, output=LOGITS)
+    g("ReduceMean", g("Softmax", stacked, axis=2), [1], keepdims=0, output=PROBABILITIES)
+    _drop_unused(g)
+    if sum(len(weight.raw_data) for weight in g.initializers) > MAX_WEIGHT_BYTES:
+        raise SimbaError("The model has over 2 GB of weights. Export fewer --streams at a time.")
+
+    def described(name: str, *sizes: int) -> Any:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *sizes])
+
+    outputs = [described(PROBABILITIES, classes), described(LOGITS, len(logits), classes)]
+    return helper.make_model(
+        helper.make_graph(g.nodes, "simba", [described(INPUT, *shape)], outputs, g.initializers),
+        opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)],
+        functions=list(g.functions.values()),
+        ir_version=IR_VERSION,
+        producer_name="simba-sar",
+        producer_version=__version__,
+    )

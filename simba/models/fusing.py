@@ -1,0 +1,90 @@
+"""Lets a fused form stand in for a block's equations, for as long as they are the tested ones.
+
+Each check is made at each call, so a hook, a new submodule or an edit takes effect at once.
+"""
+
+import ast
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Callable
+from functools import cache, wraps
+from types import CodeType
+from typing import Any, TypeVar, cast
+
+from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
+
+from simba.ops.dispatch import activation_dtype
+from simba.ops.shifts import kernels_for
+
+Equations = TypeVar("Equations", bound=Callable[..., Any])
+
+# A digest of the code that each fused form computes. After an edit the equations themselves run.
+# To fuse them again, change `fused.py` to match; `tests/test_fusing.py` prints the new digests.
+TESTED = {
+    "BatchNorm.forward": "1f75a921",
+    "CausalConv.forward": "f8087d2f",
+    "IntermediateMamba.add_normalised": "31242497",
+    "Layer.decode": "30b32f5f",
+    "Layer.output": "e8cc4e41",
+    "Mamba.branches": "56f5e3fd",
+    "Pointwise.forward": "291913e8",
+    "ShiftGcnLayer.forward": "eb7975e8",
+    "Shortcut.forward": "aab95b54",
+    "SpatialShift.forward": "771a5134",
+    "TemporalShift.forward": "535c9723",
+}
+
+
+def digest(code: CodeType) -> str:
+    """Comments and line breaks do not count."""
+    source = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code))))
+    return hashlib.sha256(source.encode()).hexdigest()[:8]
+
+
+@cache
+def _tested_name(code: CodeType, module: str) -> str | None:
+    ours = module.startswith("simba.") and code.co_qualname in TESTED
+    return code.co_qualname if ours and digest(code) == TESTED[code.co_qualname] else None
+
+
+def tested_name(function: Any) -> str | None:
+    equations = getattr(function, "equations", function)
+    return _tested_name(getattr(equations, "__code__", _NO_CODE), equations.__module__)
+
+
+_NO_CODE = digest.__code__
+
+
+def is_unhooked(module: nn.Module) -> bool:
+    """Whether calling it runs its class's `forward` and nothing else."""
+    own = module.__dict__
+    return not (
+        own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]
+        or own["_backward_pre_hooks"] or "forward" in own or torch_module._has_any_global_hook()
+    )  # fmt: skip
+
+
+def computes(module: nn.Module, equations: str) -> bool:
+    """Whether a fused form may skip the call of this module, and do as `equations` say."""
+    return tested_name(type(module).forward) == equations and is_unhooked(module)
+
+
+def fusable(form: Callable[..., Any]) -> Callable[[Equations], Equations]:
+    """`form` gets the kernels and the method's arguments, and gives None if it does not apply."""
+
+    def decorate(equations: Any) -> Any:
+        @wraps(equations)
+        def run(module: nn.Module, x: Tensor, *others: Any, **named: Any) -> Any:
+            if not named and (kernels := kernels_for(x)) and tested_name(equations):
+                dtype = activation_dtype(x)
+                result = form(kernels, module, x if x.dtype == dtype else x.to(dtype), *others)
+                if result is not None:
+                    return result
+            return equations(module, x, *others, **named)
+
+        cast(Any, run).equations = equations
+        return run
+
+    return decorate

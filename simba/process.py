@@ -1,0 +1,65 @@
+"""Changes to the whole process. The command line makes them; the library only when it is asked."""
+
+import ctypes
+import logging
+import platform
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+FOR_SCORING, FOR_TRAINING = 2**28, 2**31 - 1  # Bytes; the first is above what one batch needs.
+_THREAD_HEAP_BYTES = 2**26  # With less padding, other threads' heaps are given back regardless.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_LARGEST_OLD_THRESHOLD = 2**25  # Before 2.35, glibc refuses more.
+
+_kept_bytes = 0
+
+
+def keep_freed_memory(up_to: int = FOR_TRAINING) -> None:
+    """Stops glibc from giving each step's activations back, only to fault them in anew.
+
+    It lasts for the life of the process, and does nothing with another C library.
+    """
+    global _kept_bytes
+    if up_to <= _kept_bytes or platform.libc_ver()[0] != "glibc":
+        return
+    import numpy as np
+
+    mallopt = ctypes.CDLL(None).mallopt
+    # The other two would pin the threshold at its small first value, so they wait for this one.
+    if mallopt(_MMAP_THRESHOLD, up_to) or mallopt(_MMAP_THRESHOLD, _LARGEST_OLD_THRESHOLD):
+        _kept_bytes = up_to
+        mallopt(_TRIM_THRESHOLD, up_to)
+        mallopt(_TOP_PAD, _THREAD_HEAP_BYTES)
+        # NumPy asks for huge pages for a large array. Untouched and freed, it leaves them to torch.
+        with suppress(MemoryError):
+            np.empty(max(0, up_to - 2 * _THREAD_HEAP_BYTES), np.uint8)
+
+
+@contextmanager
+def log_to_standard_error() -> Iterator[None]:
+    log, handler = logging.getLogger("simba"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+def log_once_for_all_ranks(is_main: bool) -> None:
+    """The other ranks speak only of the streams that they lead."""
+    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+    if not is_main:
+        logging.getLogger("simba").setLevel(logging.ERROR)
+        logging.getLogger("simba.training.reporting").setLevel(logging.INFO)
+
+
+@contextmanager
+def noting_sigterm() -> Iterator[Callable[[], bool]]:
+    received: list[int] = []
+    previous = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    try:
+        yield lambda: bool(received)
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,1 @@
+"""A loaded model: its runtimes, its metrics and its timeline."""
