@@ -20,7 +20,9 @@ from simba.training.checkpoint import snapshot
 
 FAULTS = {
     "stray": lambda x: x * torch.ones(x.shape),
-    "in a kernel": lambda x: split_conv_silu(x.flatten(2), torch.ones(2, 1, 4), torch.ones(2)),
+    "in a kernel": lambda x: split_conv_silu(
+        x.new_empty(3, 3, 4), torch.ones(2, 1, 4), torch.ones(2)
+    ),
     "item": lambda x: x * x.sum().item(),
     "to the host": lambda x: x.cpu(),
     "to the device": lambda x: x * torch.ones(2).to(DEVICE)[0],

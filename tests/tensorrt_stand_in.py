@@ -58,6 +58,7 @@ class Driver:
 
     def _cuMemFree(self, address):
         del self.memory[int(address)]
+        self.pinned.discard(int(address))
 
     _cuMemFreeHost = _cuMemFree
 

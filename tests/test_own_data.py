@@ -42,7 +42,7 @@ def test_a_store_is_replaced_whole_or_not_at_all(tmp_path, write_class_folders):
     assert store.read_bytes() == before and not list(tmp_path.glob(".*"))
     assert "not a prepared data set" in refusal("prepare", folder, "--out", folder / "wave/0.csv")
     with zipfile.ZipFile(store) as archive:
-        assert json.loads(archive.read("simba.json"))["format"] == 1
+        assert json.loads(archive.read("simba.json"))["format"] == 2
     store.write_bytes(before[:-50])
     with pytest.raises(SimbaError, match="cut off or damaged"):
         simba.read(store)

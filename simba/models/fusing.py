@@ -23,7 +23,7 @@ Equations = TypeVar("Equations", bound=Callable[..., Any])
 # A digest of the code that each fused form computes. After an edit the equations themselves run.
 # To fuse them again, change `fused.py` to match; `tests/test_fusing.py` prints the new digests.
 TESTED = {
-    "BatchNorm.forward": "1f75a921",
+    "BatchNorm.forward": "c65f94a6",
     "CausalConv.forward": "f8087d2f",
     "IntermediateMamba.add_normalised": "31242497",
     "Layer.decode": "30b32f5f",

@@ -84,6 +84,7 @@ def _score(
         log.info("The report is %s.", out / folder.REPORT_FILE)
 
     ranks.on_main(write)
+    ranks.settle()
     return results
 
 
@@ -119,7 +120,9 @@ def _train_on_ranks(
             raise problem or StoppedError("Stopped.")
         if terminated():
             problem = problem or StoppedError("Stopped.")
-        raise_the_cause(everyone.gather(problem))
+        problems = everyone.gather(problem)
+        everyone.settle()
+        raise_the_cause(problems)
 
 
 def _train_unfinished(

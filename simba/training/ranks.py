@@ -65,6 +65,11 @@ class Ranks:
         distributed.broadcast(values, group=self.group, group_src=0)
         return values
 
+    def settle(self) -> None:
+        """After the last collective. Gloo's threads abort if Python ends while they tidy up."""
+        if self.count > 1 and self.device.type == "cpu":
+            distributed.barrier(self.group)
+
     def group_among(self, candidates: Sequence[range]) -> ProcessGroup | None:
         """The one that has this rank. All the ranks of a launch must ask, for the same ones."""
         if self.group is None:

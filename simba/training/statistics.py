@@ -11,7 +11,7 @@ from torch.distributed import ProcessGroup
 from torch.nn.modules.batchnorm import _BatchNorm as TorchBatchNorm
 
 from simba.ops.dispatch import widened
-from simba.ops.norm import MOMENTUM, BatchNorm, standardised
+from simba.ops.norm import MOMENTUM, BatchNorm, normalised
 from simba.training.pieces import Share
 from simba.training.ranks import Ranks
 from simba.training.vectors import joined, overwrite
@@ -24,9 +24,8 @@ def _pooled_forward(norm: Any, group: ProcessGroup, x: Tensor) -> Tensor:
         running = [norm.running_mean, norm.running_var]
         norm.num_batches_tracked += 1
         momentum = 1 / int(norm.num_batches_tracked) if momentum is None else momentum
-    rows = standardised(by_channel.flatten(1), running, momentum, norm.eps, group)
-    if norm.affine:
-        rows = rows * norm.weight[:, None] + norm.bias[:, None]
+    affine = (norm.weight, norm.bias) if norm.affine else (x.new_ones(1), x.new_zeros(1))
+    rows = normalised(by_channel.flatten(1), affine, running, momentum, norm.eps, group)
     return rows.view(by_channel.shape).transpose(0, 1).to(x.dtype).contiguous()
 
 

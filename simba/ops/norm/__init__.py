@@ -59,8 +59,9 @@ class BatchNorm(nn.Module):
             return (x * scale + offset).to(x.dtype)
         rows = widened(x).reshape(*self.weight.shape, -1)
         statistics = self.running_mean, self.running_var
-        rows = standardised(rows, statistics, MOMENTUM, EPSILON, self.group)
-        return (rows * self.weight[..., None] + self.bias[..., None]).view(x.shape).to(x.dtype)
+        affine = self.weight, self.bias
+        rows = normalised(rows, affine, statistics, MOMENTUM, EPSILON, self.group)
+        return rows.view(x.shape).to(x.dtype)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": [self.weight, self.bias], "matrices": False}]
@@ -88,9 +89,9 @@ def sum_over_ranks(parts: Sequence[Tensor], group: ProcessGroup) -> list[Tensor]
     return [piece.view(part.shape) for piece, part in zip(pieces, parts, strict=True)]
 
 
-def standardised(
-    rows: Tensor, running: Sequence[Tensor], momentum: float, epsilon: float,
-    group: ProcessGroup | None,
+def normalised(
+    rows: Tensor, affine: Sequence[Tensor], running: Sequence[Tensor], momentum: float,
+    epsilon: float, group: ProcessGroup | None,
 ) -> Tensor:  # fmt: skip
     """Along the last axis, on all of the group's ranks. It moves the running mean and variance."""
     (var, mean), count = torch.var_mean(rows, -1, correction=0), rows.shape[-1]
@@ -103,4 +104,6 @@ def standardised(
     with torch.no_grad():
         for kept, seen in zip(running, (mean, var * (count / max(count - 1, 1))), strict=False):
             kept.lerp_(seen.to(kept.dtype), momentum)
-    return (rows - mean[..., None]) * (var[..., None] + epsilon).rsqrt()
+    weight, bias = affine
+    scale = weight * (var + epsilon).rsqrt()
+    return (rows - mean[..., None]) * scale[..., None] + bias[..., None]

@@ -13,8 +13,7 @@ def flatten_frames(x: Tensor) -> Tensor:
 
 
 def unflatten_frames(features: Tensor, channels: int) -> Tensor:
-    by_feature = features.flatten(0, 1).T
-    return by_feature.view(-1, channels, *features.shape[:2]).transpose(0, 1)
+    return features.unflatten(-1, (-1, channels)).permute(3, 2, 0, 1)
 
 
 def add_rms_norm(x: Tensor, features: Tensor, weight: Tensor, epsilon: float) -> Tensor:
