@@ -58,6 +58,7 @@ Step = Callable[[], np.ndarray]
 
 
 def baseline(trial: Trial, precision: str, compiled: bool, scan_kernel: bool = False) -> Step:
+    simba.keep_freed_memory()  # Or its page faults would flatter us.
     model = trial.shape.plain()
     model.load_state_dict(load_file(trial.folder / MODEL_FILE))
     model.to(trial.device).train(trial.task == "train")

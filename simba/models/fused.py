@@ -12,33 +12,38 @@ from simba.ops.products import every_nth_frame
 from simba.ops.residual import add_rms_norm
 from simba.ops.shifts.fused import FusedOps
 
+# Attributes of a module are slow to look up, which one clip would feel, so these read its tables.
 
-def _are_norms(x: Tensor, *norms: Any) -> bool:
+
+def _is_norm(x: Tensor, norm: Any) -> bool:
     """The kernels keep statistics in the type that they compute in."""
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    return all(computes(n, "BatchNorm.forward") and n.weight.dtype == dtype for n in norms)
+    if not computes(norm, "BatchNorm.forward"):
+        return False
+    return norm._buffers["running_var"].itemsize == max(4, x.itemsize)
 
 
 def _is_shortcut(x: Tensor, shortcut: Any) -> bool:
     if not computes(shortcut, "Shortcut.forward"):
         return False
-    norm = shortcut.norm
-    return is_unhooked(norm) if type(norm) is nn.Identity else _are_norms(x, norm)
+    norm = shortcut._modules["norm"]
+    return is_unhooked(norm) if type(norm) is nn.Identity else _is_norm(x, norm)
 
 
 def _side(shortcut: Any, x: Tensor) -> tuple[Tensor, BatchNorm | None]:
     """Leaves the shortcut's norm for the kernel that adds it."""
-    side, norm = shortcut.conv(every_nth_frame(x, shortcut.stride)), shortcut.norm
-    return side, None if type(norm) is nn.Identity else norm
+    conv, norm = shortcut._modules["conv"], shortcut._modules["norm"]
+    x = every_nth_frame(x, shortcut.stride)
+    return conv.forward(x) if is_unhooked(conv) else conv(x), None if type(
+        norm
+    ) is nn.Identity else norm
 
 
 def spatial_shift(
     ops: FusedOps, block: Any, x: Tensor, skip: Tensor | None = None
 ) -> Tensor | None:
-    conv, norm, shortcut, mask = block.conv, block.norm, block.shortcut, block.mask
-    stock = (
-        computes(conv, "Pointwise.forward") and _are_norms(x, norm) and _is_shortcut(x, shortcut)
-    )
+    parts, mask = block._modules, block.mask
+    conv, norm, shortcut = parts["conv"], parts["norm"], parts["shortcut"]
+    stock = computes(conv, "Pointwise.forward") and _is_norm(x, norm) and _is_shortcut(x, shortcut)
     if not stock or mask.shape != x.shape[:2]:
         return None
     mixed, x = ops.shift_joints_mix(x, mask, conv.weight)
@@ -53,7 +58,7 @@ def output(ops: FusedOps, layer: Any, y: Tensor, x: Tensor) -> Tensor | None:
     block, shortcut = layer.temporal, layer.shortcut
     if not (computes(block, "TemporalShift.forward") and _is_shortcut(y, shortcut)):
         return None
-    if not _are_norms(y, block.norm_in, block.norm_out):
+    if not (_is_norm(y, block.norm_in) and _is_norm(y, block.norm_out)):
         return None
     y = block.conv(every_nth_frame(ops.norm_shift_frames(y, block.norm_in), block.stride))
     return ops.norm_add_relu(y, block.norm_out, *_side(shortcut, x), bias=block.bias)
@@ -61,7 +66,7 @@ def output(ops: FusedOps, layer: Any, y: Tensor, x: Tensor) -> Tensor | None:
 
 def shift_gcn_layer(ops: FusedOps, layer: Any, x: Tensor) -> Tensor | None:
     shortcut = layer.shortcut
-    if not _are_norms(x, layer.norm_in, layer.norm_out):
+    if not (_is_norm(x, layer.norm_in) and _is_norm(x, layer.norm_out)):
         return None
     if shortcut is not None and not _is_shortcut(x, shortcut):
         return None

@@ -8,12 +8,12 @@ import hashlib
 import inspect
 import textwrap
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import wraps
 from types import CodeType
 from typing import Any, TypeVar, cast
 
 from torch import Tensor, nn
-from torch.nn.modules import module as torch_module
+from torch.nn.modules.module import _has_any_global_hook
 
 from simba.ops.dispatch import activation_dtype
 from simba.ops.shifts import kernels_for
@@ -43,26 +43,28 @@ def digest(code: CodeType) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:8]
 
 
-@cache
-def _tested_name(code: CodeType, module: str) -> str | None:
-    ours = module.startswith("simba.") and code.co_qualname in TESTED
-    return code.co_qualname if ours and digest(code) == TESTED[code.co_qualname] else None
+# By a function's id, with the function and its code, since a notebook may reload that in place.
+_names: dict[int, tuple[Any, Any, Any, str | None]] = {}
 
 
 def tested_name(function: Any) -> str | None:
-    equations = getattr(function, "equations", function)
-    return _tested_name(getattr(equations, "__code__", _NO_CODE), equations.__module__)
-
-
-_NO_CODE = digest.__code__
+    known = _names.get(id(function))
+    if known is None or getattr(known[1], "__code__", None) is not known[2]:
+        equations = getattr(function, "equations", function)
+        code = getattr(equations, "__code__", None)
+        ours = code and equations.__module__.startswith("simba.") and code.co_qualname in TESTED
+        name = (
+            code.co_qualname if code and ours and digest(code) == TESTED[code.co_qualname] else None
+        )
+        known = _names[id(function)] = function, equations, code, name
+    return known[3]
 
 
 def is_unhooked(module: nn.Module) -> bool:
     """Whether calling it runs its class's `forward` and nothing else."""
-    own = module.__dict__
     return not (
-        own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]
-        or own["_backward_pre_hooks"] or "forward" in own or torch_module._has_any_global_hook()
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+        or module._backward_pre_hooks or "forward" in module.__dict__
     )  # fmt: skip
 
 
@@ -77,7 +79,8 @@ def fusable(form: Callable[..., Any]) -> Callable[[Equations], Equations]:
     def decorate(equations: Any) -> Any:
         @wraps(equations)
         def run(module: nn.Module, x: Tensor, *others: Any, **named: Any) -> Any:
-            if not named and (kernels := kernels_for(x)) and tested_name(equations):
+            kernels = kernels_for(x)
+            if kernels and tested_name(equations) and not (named or _has_any_global_hook()):
                 dtype = activation_dtype(x)
                 result = form(kernels, module, x if x.dtype == dtype else x.to(dtype), *others)
                 if result is not None:

@@ -47,15 +47,11 @@ def use_kernels(enabled: bool) -> Iterator[None]:
         _kernels.reset(token)
 
 
-def kernels_enabled() -> bool:
-    return _kernels.get()
-
-
 def on_cpu_kernels(x: Tensor) -> bool:
     # torch.compile and the exporter must see ordinary operators.
     if torch.compiler.is_compiling() or not x.is_cpu or _numba_is_lost:
         return False
-    return kernels_enabled() and activation_dtype(x) != torch.float16  # Numba has no fp16.
+    return _kernels.get() and activation_dtype(x) != torch.float16  # Numba has no fp16.
 
 
 @cache
@@ -76,13 +72,14 @@ def triton_works(device: torch.device) -> bool:
 def on_gpu_kernels(x: Tensor) -> bool:
     if torch.compiler.is_compiling() or not x.is_cuda:
         return False
-    return kernels_enabled() and triton_works(x.device)
+    return _kernels.get() and triton_works(x.device)
 
 
 def activation_dtype(x: Tensor) -> torch.dtype:
     """The type that autocast gives to a product of `x`."""
-    if x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
-        return torch.get_autocast_dtype(x.device.type)
+    device = "cpu" if x.is_cpu else x.device.type  # Asking for the device is slow.
+    if x.dtype != torch.float64 and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
     return x.dtype
 
 

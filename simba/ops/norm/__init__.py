@@ -1,5 +1,6 @@
 """Batch norm for activations laid out as (channels, joints, frames, batch)."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ class BatchNorm(nn.Module):
 
     def __init__(self, channels: int, joints: int = 1) -> None:
         super().__init__()
+        self.shape = channels, joints
         self.weight = nn.Parameter(torch.ones(channels, joints))
         self.bias = nn.Parameter(torch.zeros(channels, joints))
         self.register_buffer("running_mean", torch.zeros(channels, joints))
@@ -44,7 +46,7 @@ class BatchNorm(nn.Module):
 
     def count(self, x: Tensor) -> int:
         """How many values share one mean, on all ranks together."""
-        return x.numel() // self.weight.numel() * self.sharing_ranks
+        return x.numel() // math.prod(self.shape) * self.sharing_ranks
 
     def scale_and_offset(self) -> tuple[Tensor, Tensor]:
         """The norm with its running statistics, as `x * scale + offset`."""

@@ -116,6 +116,6 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
     if is_traced():
         return x @ weight.T
     if weight.is_mkldnn:
-        x = x.to(weight.dtype)
+        x = x if x.dtype == weight.dtype else x.to(weight.dtype)
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, None, "none", [], "")
     return product(x.flatten(0, -2), weight.T, x).view(*x.shape[:-1], weight.shape[0])

@@ -18,4 +18,4 @@ def unflatten_frames(features: Tensor, channels: int) -> Tensor:
 
 def add_rms_norm(x: Tensor, features: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     y = F.rms_norm(widened(features), weight.shape, weight, epsilon).to(x.dtype)
-    return x + unflatten_frames(y, len(x))
+    return x + unflatten_frames(y, x.shape[0])

@@ -4,6 +4,9 @@
 them. `cpu` and `gpu` have those as Numba and Triton kernels.
 """
 
+from functools import cache
+from importlib import import_module
+
 from torch import Tensor
 
 from simba.ops.dispatch import on_cpu_kernels, on_gpu_kernels
@@ -24,13 +27,11 @@ def shift_frames(x: Tensor) -> Tensor:
     return node("ShiftFrames", x) if is_traced() else reference.shift_frames(x)
 
 
+@cache
+def _kernels(device: str) -> FusedOps:
+    """Imported on first use, because Numba and Triton are slow to load."""
+    return import_module(f"simba.ops.shifts.{device}").OPS
+
+
 def kernels_for(x: Tensor) -> FusedOps | None:
-    if on_cpu_kernels(x):
-        from simba.ops.shifts import cpu
-
-        return cpu.OPS
-    if on_gpu_kernels(x):
-        from simba.ops.shifts import gpu
-
-        return gpu.OPS
-    return None
+    return _kernels("cpu") if on_cpu_kernels(x) else _kernels("gpu") if on_gpu_kernels(x) else None

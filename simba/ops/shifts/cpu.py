@@ -1,5 +1,6 @@
 """The fused ops' passes on the Numba kernels."""
 
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,12 +21,9 @@ _frozen_views: WeakKeyDictionary[BatchNorm, Norm] = WeakKeyDictionary()
 
 
 def _rows(x: Tensor) -> np.ndarray:
-    array = as_array(x.contiguous())
+    """Of a contiguous tensor."""
+    array = as_array(x)
     return array.reshape(array.shape[0], array.shape[1], -1)
-
-
-def _empty_like(x: Tensor) -> Tensor:
-    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 def _norm_arrays(norm: BatchNorm, x: Tensor) -> Norm:
@@ -44,9 +42,15 @@ def _views(norm: BatchNorm, x: Tensor) -> Norm:
     return Norm(weight, bias, mean, var, moments, norm.count(x) if norm.training else 0)
 
 
+@cache
+def _no_norm(dtype: np.dtype) -> Norm:
+    nothing = np.empty((0, 0), dtype)
+    return Norm(nothing, nothing, nothing, nothing, np.empty((2, 0, 0)), 0)
+
+
 def _bias_only(bias: np.ndarray) -> Norm:
-    nothing = np.empty((0, 0), bias.dtype)
-    return Norm(nothing, bias, nothing, nothing, np.empty((2, 0, 0)), 0)
+    nothing, _, *others = _no_norm(bias.dtype)
+    return Norm(nothing, bias, *others)
 
 
 def _gradient_sums(norm: Norm) -> np.ndarray:
@@ -54,8 +58,10 @@ def _gradient_sums(norm: Norm) -> np.ndarray:
 
 
 def _shifted(x: Tensor, scale: Tensor) -> Tensor:
-    launch(kernels.shift_joints, _rows(x), scale, _rows(y := _empty_like(x)))
-    return y.flatten(1)
+    rows = _rows(x)
+    y = x.new_empty(rows.shape[0], rows.shape[1] * rows.shape[2])
+    launch(kernels.shift_joints, rows, scale, as_array(y).reshape(rows.shape))
+    return y
 
 
 class _ShiftJointsMix(KernelFunction):
@@ -63,19 +69,26 @@ class _ShiftJointsMix(KernelFunction):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        weight = weight.to(x.dtype)
+        weight = weight if weight.dtype == x.dtype else weight.to(x.dtype)
         ctx.save_for_backward(x, scale, weight)
         return cpu_product(weight, _shifted(x, scale)).view(-1, *x.shape[1:]), x
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, dbypass: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, scale, weight = ctx.saved_tensors
-        shifted, rows, dscale = _shifted(x, scale), _rows(x), _empty_like(scale)
+        shifted, rows, dscale = _shifted(x, scale), _rows(x), scale.new_empty(scale.shape)
         dweight, dshifted = cpu_product_gradients(weight, shifted, dy.flatten(1))
         dx = shifted.view(x.shape)  # It is no longer needed, and still in the cache.
         launch(
             kernels.shift_joints_backward,
-            *(rows, scale, _rows(dshifted.view(x.shape)), _rows(dbypass), _rows(dx), dscale),
+            *(
+                rows,
+                scale,
+                _rows(dshifted.view(x.shape)),
+                _rows(dbypass.contiguous()),
+                _rows(dx),
+                dscale,
+            ),
         )
         return dx, dscale, dweight
 
@@ -100,12 +113,12 @@ class _Passes:
         return norm, self.batch, norm.bias.dtype.type(-np.inf if norm.weight.size else 0)
 
     def _shift_frames(self, x: Tensor, norm: Norm) -> Tensor:
-        y, sums = _empty_like(x), [norm.moments] * bool(norm.population)
+        y, sums = torch.empty_like(x), [norm.moments] * bool(norm.population)
         self._launch(kernels.shift_frames, sums, _rows(x), *self._frame_shift(norm), _rows(y))
         return y
 
     def _shift_frames_backward(self, x: Tensor, norm: Norm, dy: Tensor) -> tuple[Tensor, Tensor]:
-        dx, sums = _empty_like(x), _gradient_sums(norm)
+        dx, sums = torch.empty_like(x), _gradient_sums(norm)
         self._launch(
             kernels.shift_frames_backward, [sums] * bool(norm.weight.size),
             _rows(x), *self._frame_shift(norm), _rows(dy), sums, _rows(dx),
@@ -114,7 +127,7 @@ class _Passes:
 
     def _both_norms(self) -> tuple[Norm, Norm]:
         main, *others = self.norms
-        return main, others[0] if others else _bias_only(main.bias[:0])
+        return main, others[0] if others else _no_norm(main.bias.dtype)
 
     def forward(
         self, main: Tensor, lead: Tensor | None, side: Tensor | None, skip: Tensor | None
@@ -124,7 +137,7 @@ class _Passes:
         if side is None:
             y = self._shift_frames(main, self.norms[0]) if self.norms else main
             return y, (main, lead, None)
-        y, rows, (of_main, of_side) = _empty_like(main), _rows(main), self._both_norms()
+        y, rows, (of_main, of_side) = torch.empty_like(main), _rows(main), self._both_norms()
         self._launch(
             kernels.norm_add_relu, [of_main.moments, of_side.moments],
             rows, of_main, _rows(side), of_side, bool(self.form.roll),
@@ -135,7 +148,7 @@ class _Passes:
     def backward(self, kept: Any, dy: Tensor) -> tuple[Operands, Operands]:
         (main, lead, side), dmain, dlead, dside, of_norms = kept, dy, None, None, []
         if side is not None:
-            dmain, dside, norms = _empty_like(main), _empty_like(side), self._both_norms()
+            dmain, dside, norms = torch.empty_like(main), torch.empty_like(side), self._both_norms()
             sums = [_gradient_sums(norm) for norm in norms]
             self._launch(
                 kernels.norm_add_relu_backward, sums,
@@ -153,7 +166,7 @@ class _Passes:
 
 
 def _shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    return _ShiftJointsMix.run(x, scale_of(mask), weight)
+    return _ShiftJointsMix.run(x.contiguous(), scale_of(mask), weight)
 
 
 OPS = FusedOps(_Passes, _shift_joints_mix)

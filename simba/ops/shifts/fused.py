@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
@@ -65,35 +66,40 @@ class _Combine(KernelFunction):
         return None, None, *gradients, dy if ctx.has_skip else None, *daffines
 
 
+def _like(x: Tensor | None, main: Tensor) -> Tensor | None:
+    """As a sum would take it. A kernel would read past the end of a smaller one."""
+    if x is not None and (x.dtype != main.dtype or x.shape != main.shape):
+        x = x.to(main.dtype).expand_as(main)
+    return None if x is None else x.contiguous()
+
+
 @dataclass(frozen=True)
 class FusedOps:
     passes: Callable[[Form, Norms, Tensor, Pool | None], Passes]
     shift_joints_mix: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
-    def _combine(self, form: Form, norms: Norms, *operands: Tensor | None) -> Tensor:
-        """`operands` are main, lead, side and skip."""
-        inputs: list[Any] = [None if x is None else x.contiguous() for x in operands]
-        main, group, affines = inputs[0], None, list[Tensor]()
-        for place in (2, 3):  # As a sum would; a kernel would read past the end.
-            if (x := inputs[place]) is not None and (x.shape, x.dtype) != (main.shape, main.dtype):
-                inputs[place] = x.to(main.dtype).expand_as(main).contiguous()
+    def _combine(
+        self, form: Form, norms: Norms, main: Tensor, lead: Tensor | None = None,
+        side: Tensor | None = None, skip: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
+        main, shape, group = main.contiguous(), main.shape, None
+        inputs = main, lead, _like(side, main), _like(skip, main)
         for norm in norms:
-            if norm is None:
-                continue
-            weight = norm.weight
-            if weight.shape not in (main.shape[:2], (len(main), 1)):
-                raise ValueError(f"A norm of {tuple(weight.shape)} got {tuple(main.shape)}.")
-            if not norm.frozen:
+            if norm is not None:
+                if norm.shape[0] != shape[0] or norm.shape[1] not in (1, shape[1]):
+                    raise ValueError(f"A norm of {norm.shape} got {tuple(shape)}.")
                 group = group or norm.sharing_group
-                affines += weight, norm.bias
         passes = self.passes(form, norms, main, None if group is None else partial(_pool, group))
-        return _Combine.run(passes, 1 if group is None else group.size(), *inputs, *affines)
+        if not torch.is_grad_enabled():
+            return passes.forward(*inputs)[0]
+        affines = (x for norm in norms if norm is not None for x in (norm.weight, norm.bias))
+        return _Combine.apply(passes, 1 if group is None else group.size(), *inputs, *affines)
 
     def norm_shift_frames(self, x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
-        return self._combine(Form(slide=shift), (norm, None), x, None, None, None)
+        return self._combine(Form(slide=shift), (norm, None), x)
 
     def bias_shift_frames_relu(self, x: Tensor, bias: Tensor, shift: bool = True) -> Tensor:
-        return self._combine(Form(slide=shift), (None, None), x, bias, None, None)
+        return self._combine(Form(slide=shift), (None, None), x, bias)
 
     def norm_add_relu(
         self, main: Tensor, main_norm: BatchNorm, side: Tensor, side_norm: BatchNorm | None, *,

@@ -61,7 +61,7 @@ def shift_frames(x: Tensor) -> Tensor:
 
 
 def scale_of(mask: Tensor) -> Tensor:
-    return mask.kept_scale if hasattr(mask, "kept_scale") else mask.tanh() + 1
+    return kept if (kept := vars(mask).get("kept_scale")) is not None else mask.tanh() + 1
 
 
 def keep_scale(mask: Tensor) -> None:
