@@ -21,9 +21,9 @@ from benchmarks.reference_data import NW_UCLA_DATA
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 JOBS = {
-    "nw_ucla": ["nw_ucla", NW_UCLA_DATA, "train.max_steps=75"],
+    "nw_ucla": ["nw_ucla", NW_UCLA_DATA, "train.max_steps=80"],
     "ntu": ["ntu60_xsub", "data.path=ntu.simba", "streams=joint", "train.max_steps=24"],
-    "one_piece": ["nw_ucla", NW_UCLA_DATA, "streams=joint", "train.max_steps=75"],
+    "one_piece": ["nw_ucla", NW_UCLA_DATA, "streams=joint", "train.max_steps=40"],
 }
 
 

@@ -1,10 +1,10 @@
 """A checksum that a file carries of all its own bytes, as text where its format has room."""
 
 import zlib
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from simba.errors import SimbaError
-from simba.files import atomic_path
 
 _MARK, _DIGITS = b"simba-crc32:", 8
 PLACEHOLDER = (_MARK + b"0" * _DIGITS).decode()
@@ -17,27 +17,33 @@ def damaged(origin: object) -> SimbaError:
     )
 
 
-def _parts(content: bytes) -> tuple[memoryview, bytes, memoryview]:
-    """What precedes the digits, what they should be, and what follows."""
-    start, view = content.index(_MARK) + len(_MARK), memoryview(content)
-    before, after = view[:start], view[start + _DIGITS :]
-    return before, b"%08x" % zlib.crc32(after, zlib.crc32(before)), after
+def _digits(content: bytes | mmap) -> tuple[slice, bytes]:
+    """Where they stand, and what they should be."""
+    start = content.find(_MARK) + len(_MARK)
+    with memoryview(content) as view:
+        total = zlib.crc32(view[start + _DIGITS :], zlib.crc32(view[:start]))
+    return slice(start, start + _DIGITS), b"%08x" % total
 
 
 def sealed(content: bytes) -> bytes:
-    return b"".join(_parts(content))
+    place, digits = _digits(content)
+    return content[: place.start] + digits + content[place.stop :]
 
 
-def write_sealed(path: Path, content: bytes) -> None:
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        file.writelines(_parts(content))
+def seal(path: Path) -> None:
+    """In place, so that a large file is never copied."""
+    with path.open("r+b") as file:
+        with mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            place, digits = _digits(content)
+        file.seek(place.start)
+        file.write(digits)
 
 
 def verify(content: bytes, origin: object) -> bool:
     """Raises if the checksum is wrong. False if there is none, as in the earlier formats."""
     if _MARK not in content:
         return False
-    before, digits, _ = _parts(content)
-    if not content.startswith(digits, len(before)):
+    place, digits = _digits(content)
+    if content[place] != digits:
         raise damaged(origin)
     return True

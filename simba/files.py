@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from uuid import uuid4
+from tempfile import TemporaryDirectory
 
 from simba.errors import SimbaError
 
@@ -15,14 +15,16 @@ PARTIAL_FILES = ".*.partial"
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a path to write, which replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
-    try:
+    # A folder, so that a library's own temporary files are cleared away with ours.
+    with TemporaryDirectory(".partial", f".{path.name}.", path.parent) as folder:
+        partial = Path(folder, path.name)
+        partial.touch()
+        usual_mode = partial.stat().st_mode
         yield partial
+        partial.chmod(usual_mode)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def check_replaceable(path: Path, suffix: str, mark: bytes) -> None:

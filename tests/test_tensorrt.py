@@ -146,5 +146,5 @@ def test_each_failure_has_its_message(machine):
 def test_an_engine_is_checked_against_its_probes_when_loaded(machine):
     about = json.loads(runtime.card_path(machine.path).read_text())
     about["probe_logits"][0][0][0] += 0.01
-    checksum.write_sealed(runtime.card_path(machine.path), json.dumps(about).encode())
+    runtime.card_path(machine.path).write_bytes(checksum.sealed(json.dumps(about).encode()))
     assert "differ from PyTorch's" in refusal("predict", machine.path, SYNTHETIC)

@@ -42,6 +42,7 @@ def test_a_run_learns_and_leaves_its_files(trained):
     lines = metrics(trained, "bone")
     assert [line["epoch"] for line in lines] == list(range(1, 9))
     assert lines[-1]["loss"] < lines[0]["loss"] and lines[0]["clips_per_second"] > 0
+    assert len({path.stat().st_mode for path in trained.glob("bone/[!.]*")}) == 1
     log = (trained / "bone/train.log").read_text()
     assert f"Epoch 8, step {lines[-1]['step']}: loss {lines[-1]['loss']:.4f}" in log
 

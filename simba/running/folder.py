@@ -1,5 +1,6 @@
 """A run's folder: who may write there, and what must not be overwritten."""
 
+import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -55,7 +56,7 @@ def _lock(folder: Path, locks: ExitStack) -> None:
             f"Another job is training {folder}. Wait for it, or change `out`."
         ) from None
     for leftover in folder.glob(PARTIAL_FILES):
-        leftover.unlink()
+        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
 
 
 def claim(out: Path, config: Config, card: Card, locks: ExitStack) -> Sequence[Stream]:

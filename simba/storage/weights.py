@@ -4,11 +4,12 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load, save_file
 from torch import Tensor, nn
 
 from simba import checksum
 from simba.errors import SimbaError
+from simba.files import atomic_path
 from simba.models.creating import create_model
 from simba.models.registry import keywords_for
 from simba.storage.card import CHECKSUM_KEY, METADATA_KEY, Card
@@ -29,7 +30,9 @@ def build_network(card: Card, derives_stream: bool = True) -> nn.Module:
 def save_tensors(path: Path, tensors: dict[str, Tensor], card: Card, **metadata: str) -> None:
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     metadata |= {METADATA_KEY: card.model_dump_json(), CHECKSUM_KEY: checksum.PLACEHOLDER}
-    checksum.write_sealed(path, save(on_cpu, metadata))
+    with atomic_path(path) as partial:
+        save_file(on_cpu, partial, metadata)
+        checksum.seal(partial)
 
 
 def tensors_of(file: StoredFile) -> dict[str, Tensor]:

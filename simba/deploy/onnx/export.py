@@ -67,7 +67,8 @@ def output_path(model: Path, out: Path | None, suffix: str) -> Path:
 
 
 def save_checked(exported: Exported, path: Path, precision: str) -> float:
-    path.write_bytes(checksum.sealed(exported.model.SerializeToString()))
+    path.write_bytes(exported.model.SerializeToString())
+    checksum.seal(path)
     runtime = OnnxRuntime(path)
     return probes.check_logits(
         runtime, exported.clips, exported.logits, precision, probes.BATCH_SIZES

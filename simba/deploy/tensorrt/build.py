@@ -12,10 +12,10 @@ from typing import Any
 import onnx
 import onnx.inliner
 
-from simba.checksum import write_sealed
+from simba.checksum import sealed
 from simba.deploy.onnx.export import Exported, convert, output_path, save_checked
 from simba.errors import SimbaError, require
-from simba.files import atomic_path
+from simba.files import atomic_path, write_atomically
 from simba.ops.scan import onnx as scan
 from simba.scoring.cuda_driver import Gpu, NoGpuError
 from simba.scoring.onnx_runtime import INPUT
@@ -120,5 +120,5 @@ def export_engine(
         log.warning("The engine is unverified: there is no GPU here. Loading it will verify it.")
     with atomic_path(out) as partial:
         partial.write_bytes(engine)
-        write_sealed(card_path(out), about.model_dump_json().encode())
+        write_atomically(card_path(out), sealed(about.model_dump_json().encode()))
     return out
