@@ -18,7 +18,8 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that both workers end together."""
-    items.sort(key=lambda item: item.path.stem not in ("test_slurm", "test_distributed"))
+    slowest = "test_slurm", "test_distributed", "test_benchmarks"
+    items.sort(key=lambda item: item.path.stem not in slowest)
 
 
 @pytest.fixture(autouse=True)

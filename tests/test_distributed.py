@@ -199,6 +199,13 @@ def test_a_stream_that_fails_stops_the_others_after_their_checkpoints(tmp_path):
     assert "Stopped joint" in (tmp_path / "joint/train.log").read_text()
 
 
+def test_a_failure_of_one_rank_alone_ends_the_launch(tmp_path):
+    """Its partner is left waiting in a collective."""
+    (tmp_path / "joint/metrics.jsonl").mkdir(parents=True)
+    done = run(*launcher("ddp"), *SHORT, f"out={tmp_path}", **ON_CPU, check=False)
+    assert done.returncode and "Error: [Errno 21] Is a directory" in done.stderr
+
+
 def test_per_rank_statistics_are_a_choice(trained_by):
     shared, own = trained_by("ddp", "fp32"), trained_by("ddp", "per-rank")
     assert not torch.allclose(own["input_norm.running_var"], shared["input_norm.running_var"])

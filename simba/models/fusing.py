@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import textwrap
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from types import CodeType
 from typing import Any, TypeVar, cast
@@ -43,6 +44,14 @@ def digest(code: CodeType) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:8]
 
 
+def _identify(equations: Any) -> str | None:
+    name = getattr(equations, "__qualname__", None)
+    if name in TESTED and equations.__module__.startswith("simba."):
+        with suppress(OSError):  # With no source to read, nothing vouches for it.
+            return name if digest(equations.__code__) == TESTED[name] else None
+    return None
+
+
 # By a function's id, with the function and its code, since a notebook may reload that in place.
 _names: dict[int, tuple[Any, Any, Any, str | None]] = {}
 
@@ -52,11 +61,7 @@ def tested_name(function: Any) -> str | None:
     if known is None or getattr(known[1], "__code__", None) is not known[2]:
         equations = getattr(function, "equations", function)
         code = getattr(equations, "__code__", None)
-        ours = code and equations.__module__.startswith("simba.") and code.co_qualname in TESTED
-        name = (
-            code.co_qualname if code and ours and digest(code) == TESTED[code.co_qualname] else None
-        )
-        known = _names[id(function)] = function, equations, code, name
+        known = _names[id(function)] = function, equations, code, _identify(equations)
     return known[3]
 
 

@@ -16,7 +16,7 @@ from simba.training.ranks import Ranks
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CHECKS = 0.1
-SECONDS_TO_WAIT_AFTER_SIGTERM = 15  # Launchers kill after 30.
+SECONDS_TO_WAIT_IN_TROUBLE = 15  # Launchers kill 30 s after their SIGTERM.
 
 _SET_BY_LAUNCHERS = ("LOCAL_RANK", "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _runs = count()
@@ -94,14 +94,14 @@ class Noticeboard:
     def asked_to_stop(self) -> bool:
         return self._notes.check(["stop"])
 
-    def wait_for_all(self, terminated: Callable[[], bool]) -> bool:
-        """False if it gave up: a launcher also sends SIGTERM when a rank has died."""
+    def wait_for_all(self, in_trouble: Callable[[], bool]) -> bool:
+        """False if it gave up, since another rank may have died, or be waiting for this one."""
         self._notes.add("arrived", 1)
         deadline = math.inf
         while self._notes.add("arrived", 0) < self._ranks:
-            if terminated():
+            if in_trouble():
                 self.ask_all_to_stop()
-                deadline = min(deadline, time.monotonic() + SECONDS_TO_WAIT_AFTER_SIGTERM)
+                deadline = min(deadline, time.monotonic() + SECONDS_TO_WAIT_IN_TROUBLE)
             if time.monotonic() > deadline:
                 return False
             time.sleep(SECONDS_BETWEEN_CHECKS)

@@ -116,7 +116,8 @@ def _train_on_ranks(
         except EARLY_ENDS as error:
             problem = error
             board.ask_all_to_stop()
-        if not board.wait_for_all(terminated):
+        failed = problem is not None and not isinstance(problem, StoppedError)
+        if not board.wait_for_all(lambda: failed or terminated()):
             raise problem or StoppedError("Stopped.")
         if terminated():
             problem = problem or StoppedError("Stopped.")
@@ -128,11 +129,8 @@ def _train_on_ranks(
 def _train_unfinished(
     run: Run, schedule: Schedule, unfinished: Sequence[Stream], everyone: Ranks, watch: SigtermWatch
 ) -> None:
-    train, streams, count = (
-        run.config.train,
-        list(dict.fromkeys(run.config.streams)),
-        everyone.count,
-    )
+    train, count = run.config.train, everyone.count
+    streams = list(dict.fromkeys(run.config.streams))
     if everyone.group is None and everyone.device.type == "cpu":
         count = processes_worth_starting(run, schedule)
     assignments = assign(streams, unfinished, count, train)

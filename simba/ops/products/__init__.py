@@ -56,7 +56,8 @@ def _gpu_gradient(left: Tensor, right: Tensor, of: Tensor, dtype: torch.dtype) -
     """`left @ right` in the memory order of `of`. A weight's is summed and written in fp32."""
     if of.stride(1) != 1 and of.stride(0) == 1:
         return _gpu_gradient(right.T, left.T, of.T, dtype).T
-    return left @ right if dtype == left.dtype else torch.mm(left, right, out_dtype=dtype)
+    widens = dtype.itemsize > left.itemsize
+    return torch.mm(left, right, out_dtype=dtype) if widens else left @ right
 
 
 class GpuProduct(KernelFunction):
