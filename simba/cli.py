@@ -14,7 +14,7 @@ import click
 
 from simba import process
 from simba.errors import SimbaError, require
-from simba.files import check_replaceable, write_atomically
+from simba.files import begins_with, check_replaceable, write_atomically
 from simba.version import __version__
 
 _PATH = click.Path(path_type=Path)
@@ -42,7 +42,7 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with process.log_to_standard_error():
+            with process.log_to_standard_error(), process.unwinding_on_sigterm():
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly on this one.
@@ -65,6 +65,10 @@ reading_options = _options(
     ),
     click.option("--persons", type=int, metavar="M", help="The persons of a clip."),
     click.option("--columns", metavar="xy|xyc|xyz|xyzc", help="A joint's values; c is confidence."),
+    click.option("--labels", metavar="FILE", help="A table of classes, or of actions' frames."),
+    click.option("--between", metavar="CLASS", help="The class of the frames between actions."),
+    click.option("--describe", metavar="FILE.yaml", help="Names the columns or axes of the data."),
+    click.option("--fps", type=float, help="The frames a second, if the data has no times."),
 )
 streams_option = click.option(
     "--streams",
@@ -166,7 +170,7 @@ def _open_model(path: Path, reading: dict[str, Any]) -> tuple[Any, Any]:
 @click.argument("data", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.option("--report", type=_PATH, metavar="FILE.html", help="Also write a report.")
-@click.option("--split", metavar="NAME", help="The protocol to test on, such as xsub.")
+@click.option("--split", metavar="NAME", help="What to test on, such as val or xsub.")
 @test_option
 @scoring_options
 @reading_options
@@ -181,7 +185,7 @@ def evaluate(
     if report:
         from simba.viewing.report import MARK, write_report
 
-        check_replaceable(report, ".html", MARK)
+        check_replaceable(report, begins_with(MARK), ".html")
     model, options = _open_model(model_path, settings)
     dataset = open_dataset(data, options)
     clips = evaluation.clips_to_test(model.card, dataset, split, test)
@@ -213,8 +217,8 @@ def predict(
     if threshold is not None and not timeline:
         raise SimbaError("--threshold applies only with --timeline.")
     model, options = _open_model(model_path, settings)
-    source = find_clips(inputs, options)
     with output_file(out) as file:
+        source = find_clips(inputs, replace(options, untrimmed=timeline))
         if timeline:
             write_segments(model, source, file, THRESHOLD if threshold is None else threshold)
         else:
@@ -233,7 +237,7 @@ def show(path: str, out: Path, glob: str, model_path: Path | None, **reading: An
     from simba.scoring.runtime import fuse
     from simba.viewing.animation import MARK, animate
 
-    check_replaceable(out, ".gif", MARK)
+    check_replaceable(out, begins_with(MARK), ".gif")
     model, options = (
         _open_model(model_path, reading) if model_path else (None, read_options(**reading))
     )

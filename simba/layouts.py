@@ -10,6 +10,7 @@ from simba.errors import SimbaError, suggestion
 from simba.schema import Record, read_yaml
 
 MAX_JOINTS = 1000
+DERIVED = "derived"  # The name of a layout whose bones were measured in the data.
 
 
 class Layout(Record):
@@ -47,7 +48,9 @@ class Layout(Record):
         return root if self.origin is None else self.origin
 
     def same_skeleton(self, other: "Layout") -> bool:
-        return (self.joints, self.parents, self.up) == (other.joints, other.parents, other.up)
+        # Other clips of the same joints would give other derived bones.
+        bones = self.parents == other.parents or DERIVED in (self.name, other.name)
+        return bones and (self.joints, self.up) == (other.joints, other.up)
 
     def __str__(self) -> str:
         return f"{self.name} ({len(self.joints)} joints)"
@@ -89,6 +92,34 @@ _KINECT_LIMBS = [
     *_limb("left", "hip knee ankle foot"),
     *_limb("right", "hip knee ankle foot"),
 ]
+_COCO = ["nose", *_pairs("eye ear shoulder elbow wrist hip knee ankle")]
+_BLAZEPOSE = [
+    "nose",
+    *_limb("left", "eye_inner eye eye_outer"),
+    *_limb("right", "eye_inner eye eye_outer"),
+    *("left_ear", "right_ear", "mouth_left", "mouth_right"),
+    *_pairs("shoulder elbow wrist pinky index thumb hip knee ankle heel foot_index"),
+]
+_BLAZEPOSE_PARENTS = (
+    "0 0 1 2 0 4 5 3 6 0 0 0 0 11 12 13 14 15 16 15 16 15 16 11 12 23 24 25 26 27 28 27 28"
+)
+_BLAZEPOSE_PARTS = "000000000001212121212123434343434"
+_HAND = [
+    "wrist",
+    *_limb("thumb", "cmc mcp ip tip"),
+    *(
+        j
+        for finger in ("index", "middle", "ring", "pinky")
+        for j in _limb(finger, "mcp pip dip tip")
+    ),
+]
+_HAND_PARENTS = "0 0 1 2 3 0 5 6 7 0 9 10 11 0 13 14 15 0 17 18 19"
+_AZURE_ARM = "clavicle shoulder elbow wrist hand hand_tip thumb"
+
+
+def _hand_on(wrist: int, first: int) -> str:
+    return " ".join(map(str, [wrist, *(first + int(n) for n in _HAND_PARENTS.split()[1:])]))
+
 
 LAYOUTS = {
     layout.name: layout
@@ -115,7 +146,7 @@ LAYOUTS = {
         ),
         _built_in(
             "coco17",
-            ["nose", *_pairs("eye ear shoulder elbow wrist hip knee ankle")],
+            _COCO,
             parents="0 0 0 1 2 0 0 5 6 7 8 5 6 11 12 13 14",
             parts="00000121212343434",
             up="-y",
@@ -138,18 +169,44 @@ LAYOUTS = {
             parts="0022211104443330000333444",
             up="-y",
         ),
+        _built_in("mediapipe33", _BLAZEPOSE, _BLAZEPOSE_PARENTS, _BLAZEPOSE_PARTS, up="-y"),
+        _built_in("hand21", _HAND, _HAND_PARENTS, parts="011112222333344445555", up="-y"),
         _built_in(
-            "mediapipe33",
+            "holistic75",
+            [*_BLAZEPOSE, *(f"{side}_hand_{j}" for side in ("left", "right") for j in _HAND)],
+            parents=f"{_BLAZEPOSE_PARENTS} {_hand_on(15, 33)} {_hand_on(16, 54)}",
+            parts=_BLAZEPOSE_PARTS + "5" * 21 + "6" * 21,
+            up="-y",
+        ),
+        _built_in(
+            "h36m17",
             [
-                "nose",
-                *_limb("left", "eye_inner eye eye_outer"),
-                *_limb("right", "eye_inner eye eye_outer"),
-                *("left_ear", "right_ear", "mouth_left", "mouth_right"),
-                *_pairs("shoulder elbow wrist pinky index thumb hip knee ankle heel foot_index"),
+                *("pelvis", *_limb("right", "hip knee ankle"), *_limb("left", "hip knee ankle")),
+                *("spine", "thorax", "nose", "head"),
+                *_limb("left", "shoulder elbow wrist"),
+                *_limb("right", "shoulder elbow wrist"),
             ],
-            parents="0 0 1 2 0 4 5 3 6 0 0 0 0 11 12 13 14 15 16 15 16 15 16 "
-            "11 12 23 24 25 26 27 28 27 28",
-            parts="000000000001212121212123434343434",
+            parents="0 0 1 2 0 4 5 0 7 8 9 8 11 12 8 14 15",
+            parts="04443330000111222",
+            up="-y",
+        ),
+        _built_in(
+            "halpe26",
+            [*_COCO, "head", "neck", "hip", *_pairs("big_toe small_toe heel")],
+            parents="18 0 0 1 2 18 18 5 6 7 8 19 19 11 12 13 14 0 18 18 15 16 20 21 15 16",
+            parts="00000121212343434000343434",
+            up="-y",
+        ),
+        _built_in(
+            "azure_kinect32",
+            [
+                *("pelvis", "spine_navel", "spine_chest", "neck"),
+                *(*_limb("left", _AZURE_ARM), *_limb("right", _AZURE_ARM), *_KINECT_LIMBS[8:]),
+                *("head", "nose", *_limb("left", "eye ear"), *_limb("right", "eye ear")),
+            ],
+            parents="0 0 1 2 2 4 5 6 7 8 7 2 11 12 13 14 15 14 0 18 19 20 0 22 23 24 "
+            "3 26 26 26 26 26",
+            parts="00001111111222222233334444000000",
             up="-y",
         ),
     )

@@ -1,6 +1,6 @@
 """Every setting of a training run. The defaults are the paper's, for NW-UCLA."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -35,6 +35,17 @@ class DataSettings(Selection):
     """The persons of a clip, where the data does not say, or how many of them to keep."""
     columns: Literal["xy", "xyc", "xyz", "xyzc"] | None = None
     """The values of one joint, where the data does not say; c is a confidence."""
+    labels: str | None = None
+    """A table of each clip's class, or of the actions in long recordings."""
+    between: str | None = None
+    """The class of the stretches between those actions."""
+    describe: str | None = None
+    """A YAML file that names columns and axes."""
+    fps: PositiveFloat | None = None
+    """The frames a second, where the data has no times."""
+
+    def reading(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"path", *Selection.model_fields})
 
     def sources(self) -> tuple[str, ...]:
         if not self.path:

@@ -40,9 +40,9 @@ def test_a_store_is_replaced_whole_or_not_at_all(tmp_path, write_class_folders):
     before = store.read_bytes()
     assert "matches no clip" in refusal("prepare", folder, "--out", store, "--test", "nothing")
     assert store.read_bytes() == before and not list(tmp_path.glob(".*"))
-    assert "not a prepared data set" in refusal("prepare", folder, "--out", folder / "wave/0.csv")
+    assert "Simba did not write it" in refusal("prepare", folder, "--out", folder / "wave/0.csv")
     with zipfile.ZipFile(store) as archive:
-        assert json.loads(archive.read("simba.json"))["format"] == 2
+        assert json.loads(archive.read("simba.json"))["format"] == 3
     store.write_bytes(before[:-50])
     with pytest.raises(SimbaError, match="cut off or damaged"):
         simba.read(store)
@@ -90,7 +90,7 @@ def test_a_third_value_is_depth_or_confidence_or_a_question(tmp_path):
     path = tmp_path / "clip.npy"
     for scale, coordinates in (([640, 480, 1], 2), ([1, 1, -1], 3)):
         np.save(path, values * scale)
-        assert simba.read(path)[0].keypoints.shape == (5, 1, 17, coordinates)
+        assert simba.read(path, layout="coco17")[0].keypoints.shape == (5, 1, 17, coordinates)
     np.save(path, values)
     with pytest.raises(SimbaError, match=r"as xyc; .* as xyz\."):
         simba.read(path)

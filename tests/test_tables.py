@@ -3,7 +3,6 @@ import pytest
 
 import simba
 from simba import SimbaError
-from simba.data.readers.table_text import parse_table
 from simba.data.synthetic import animate
 from simba.layouts import LAYOUTS
 from tests.support import cli
@@ -79,9 +78,9 @@ def test_and_gives_the_same_prediction(trained, tmp_path):
         (table() + "0.12,0.", "2 values at line 13"),
         (table().replace(ROWS[3][5], "oops", 1), "'oops' at line 4"),
         (table([row[:59] for row in ROWS]), "59 values a frame.*--layout"),
-        (table([["person", *NAMES], *numbered(lambda n: n % 2)]), "a row for each person"),
+        (table([["person", *NAMES], *numbered(lambda n: n * n % 5)]), "a row for each person"),
         (table().encode("utf-16").decode("latin1"), "save it as CSV in UTF-8"),
-        (table([row + row[:15] for row in ROWS]), "several ways: .*kinect_v2.*body25"),
+        (table([row + row[:15] for row in ROWS]), "not have the bones of kinect_v2.*body25"),
     ],
     ids=lambda value: value[:20] if len(value) < 50 else "",
 )
@@ -102,9 +101,7 @@ def test_empty_cells_are_undetected_joints(tmp_path):
 
 def test_real_mediapipe_tables(unpacked):
     swing = unpacked("formats") / "mediapipe_bodyswing.txt"
-    with pytest.raises(SimbaError, match=r"2 person\(s\) of mediapipe33 as xy; 1 .* as xyzc"):
-        simba.read(swing)
-    keypoints = simba.read(swing, persons=1)[0].keypoints
+    keypoints = simba.read(swing)[0].keypoints
     np.testing.assert_allclose(
         keypoints,
         np.loadtxt(swing, delimiter=",", skiprows=1)[:, 1:].reshape(-1, 1, 33, 4)[..., :3],
@@ -125,12 +122,15 @@ def test_real_two_person_table_with_its_own_layout(unpacked, tmp_path):
     )
 
 
-def test_a_long_table_is_read_in_blocks_to_the_same_result(monkeypatch):
-    monkeypatch.setattr("simba.data.readers.table_text.LINES_AT_ONCE", 2)
-    rows = [f"{n},5,6,7,{'note' if n == 4 else ''}" for n in range(5)]
-    assert parse_table("\n".join(rows).encode()).values.tolist() == [[n, 5, 6, 7] for n in range(5)]
-    with pytest.raises(simba.SimbaError, match="'note' at line 5"):
-        parse_table("\n".join([f"{rows[0]}8", *rows[1:]]).encode())
+def test_a_long_table_is_read_in_chunks_to_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.setattr("simba.data.readers.table_text.HEAD_BYTES", 3000)
+    monkeypatch.setattr("simba.data.readers.table_text.CHUNK_BYTES", 700)
+    monkeypatch.setattr("simba.data.scratch.BYTES_IN_MEMORY", 1000)
+    (path := tmp_path / "clip.csv").write_text(VARIANTS["rows in reverse"])
+    np.testing.assert_allclose(simba.read(path)[0].keypoints, CLIP, atol=1e-6)
+    path.write_text(table([NAMES, *ROWS]).replace(ROWS[10][5], "note", 1))
+    with pytest.raises(simba.SimbaError, match="'note' at line 12"):
+        simba.read(path)
 
 
 def test_a_row_of_units_is_no_frame_and_a_missing_z_is_no_2d_clip(tmp_path):
@@ -138,5 +138,5 @@ def test_a_row_of_units_is_no_frame_and_a_missing_z_is_no_2d_clip(tmp_path):
     path.write_text(table([NAMES, ["-"] * len(NAMES), *ROWS]))
     np.testing.assert_allclose(simba.read(path)[0].keypoints, CLIP, atol=1e-6)
     path.write_text(table([row[:-1] for row in (NAMES, *ROWS)]))
-    with pytest.raises(simba.SimbaError, match="none for right foot"):
+    with pytest.raises(simba.SimbaError, match="none for right_foot"):
         simba.read(path)

@@ -1,29 +1,95 @@
-"""Fills in the joints that a pose estimator did not detect."""
+"""Finds the joints that a pose estimator did not detect, and fills them in."""
 
 import numpy as np
 
-from simba.data.clips import presence
 from simba.layouts import Layout
 
+JOINTS_OF_A_HAND = 21
 
-def _zeros_mean_undetected(points: np.ndarray) -> bool:
-    """True of image coordinates, whose origin is a corner; false of a centred body."""
-    seen = points[np.isfinite(points).all(-1) & points.any(-1)]
-    return points.shape[-1] == 2 and len(seen) > 0 and bool((seen > 0).mean() > 0.95)
+
+def _all(conditions: np.ndarray) -> np.ndarray:
+    """Over the last axis, which is too short for NumPy's own reduction to be quick."""
+    found = conditions[..., 0]
+    for axis in range(1, conditions.shape[-1]):
+        found = found & conditions[..., axis]
+    return found
+
+
+def _doubted(confidences: np.ndarray) -> np.ndarray:
+    """Zero throughout says nothing, whether of a body or of the hands that MediaPipe adds to it."""
+    doubted = confidences <= 0
+    if doubted.any():
+        silent = ~(confidences > 0).any((0, 1))
+        if silent.all() or silent.sum() >= JOINTS_OF_A_HAND:
+            doubted &= ~silent
+    return doubted
+
+
+def _true_zeros(
+    points: np.ndarray, zero: np.ndarray, seen: np.ndarray, layout: Layout
+) -> np.ndarray:
+    """Where a joint lies at the origin because the body was centred on it."""
+    true = np.zeros_like(zero)
+    for person in np.flatnonzero(seen.any((0, 2))):
+        frames = np.flatnonzero(seen[:, person].any(1))
+        pose, known = points[frames[0], person], seen[frames[0], person]
+        in_an_image = pose.shape[1] == 2 and (points[seen] > 0).mean() > 0.95
+        size = np.sqrt(pose[known].var(0).sum())
+        if in_an_image or np.linalg.norm(pose[known], axis=1).min() > size:
+            continue
+        if len(pinned := np.flatnonzero(zero[frames, person].all(0))):
+            parents = np.array(layout.parents)
+            beside = [
+                known & ((parents == j) | (np.arange(len(pose)) == parents[j])) for j in pinned
+            ]
+            gaps = [np.linalg.norm(pose[near].mean(0)) if near.any() else np.inf for near in beside]
+            true[frames, person, pinned[np.array(gaps).argmin()]] = True
+        else:
+            true[frames[0], person, layout.origin_joint] = True
+    return true & zero
+
+
+def points_of(values: np.ndarray, columns: str) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.array(values[..., : len(columns.rstrip("c"))], np.float32, order="C")
+
+
+def detected_joints(points: np.ndarray, values: np.ndarray, layout: Layout) -> np.ndarray:
+    """A joint is undetected if it is NaN, -1 or 0 in all its coordinates, or has no confidence."""
+    detected = _all(points == points) & ~_all(points == -1)
+    if values.shape[-1] > points.shape[-1]:
+        detected &= ~_doubted(values[..., -1])
+    zero = _all(points == 0)
+    if (zero & detected).any():
+        detected &= ~zero | _true_zeros(points, zero, detected & ~zero, layout)
+    return detected
+
+
+def lead_poses(values: np.ndarray, columns: str, layout: Layout) -> np.ndarray:
+    """Of the person who is seen most, with NaN for what was not detected."""
+    points = points_of(values, columns)
+    detected = detected_joints(points, values, layout)
+    lead = detected.sum((0, 2)).argmax()
+    return np.where(detected[:, lead, :, None], points[:, lead], np.nan)
 
 
 def _fill_person(points: np.ndarray, detected: np.ndarray, layout: Layout) -> None:
-    frames, known = np.arange(len(points)), np.asarray(detected.any(0))
-    for joint in np.flatnonzero(known & ~detected.all(0)):
-        seen = detected[:, joint]
-        for track in points[:, joint].T:
-            track[~seen] = np.interp(frames[~seen], frames[seen], track[seen])
-    centre = points[:, known].mean(1)
-    for joint in np.flatnonzero(~known):
-        ancestor = int(joint)
+    frames, known = np.arange(len(points))[:, None], np.asarray(detected.any(0))
+    gap, joint = np.nonzero(~detected & known)
+    before = np.maximum.accumulate(np.where(detected, frames, -1))[gap, joint]
+    after = np.minimum.accumulate(np.where(detected, frames, len(points))[::-1])[::-1][gap, joint]
+    before, after = (
+        np.where(before < 0, after, before),
+        np.where(after < len(points), after, before),
+    )
+    start, share = points[before, joint], (gap - before) / np.maximum(after - before, 1)
+    with np.errstate(invalid="ignore"):
+        points[gap, joint] = start + (points[after, joint] - start) * share[:, None]
+    for unseen in np.flatnonzero(~known):
+        ancestor = int(unseen)
         while not known[ancestor] and layout.parents[ancestor] != ancestor:
             ancestor = layout.parents[ancestor]
-        points[:, joint] = points[:, ancestor] if known[ancestor] else centre
+        points[:, unseen] = points[:, ancestor] if known[ancestor] else points[:, known].mean(1)
 
 
 def fill_undetected(values: np.ndarray, columns: str, layout: Layout) -> np.ndarray:
@@ -32,21 +98,17 @@ def fill_undetected(values: np.ndarray, columns: str, layout: Layout) -> np.ndar
     A gap in a joint's track is interpolated, and a joint never seen sits on its parent. The
     person seen most stays for the whole clip; others are absent before and after they are seen.
     """
-    with np.errstate(over="ignore"):
-        points = values[..., : len(columns.rstrip("c"))].astype(np.float32)
-    detected = ~np.isnan(points).any(-1)
-    if columns.endswith("c"):
-        detected &= values[..., -1] > 0
-    if _zeros_mean_undetected(points):
-        detected &= points.any(-1)
+    points = points_of(values, columns)
+    detected = detected_joints(points, values, layout)
     if detected.all():
         return points
-    present = presence(np.where(np.expand_dims(detected, -1), points, 0))
-    detected &= present[..., None]
-    keypoints = np.zeros_like(points)
+    present, keypoints = np.asarray(detected.any(2)), np.zeros_like(points)
     for person in np.flatnonzero(present.any(0)):
         seen = np.flatnonzero(present[:, person])
         stay = slice(None) if person == present.sum(0).argmax() else slice(seen[0], seen[-1] + 1)
         keypoints[stay, person] = points[stay, person]
         _fill_person(keypoints[stay, person], detected[stay, person], layout)
+    if points.shape[-1] == 3 and points.shape[1] > 1:
+        # Beside another person, all zeros is how NTU's cleaned clips say that one has left.
+        keypoints[~points.any((2, 3)) & present.any(1, keepdims=True)] = 0
     return keypoints

@@ -1,8 +1,9 @@
 """A clip, and what a model needs to know about the clips it is given."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -27,6 +28,12 @@ class Clip:
     keypoints: np.ndarray
     """float32 (frames, persons, joints, coordinates). An absent person is all zeros."""
     splits: tuple[str, ...] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """What else its table says of the whole clip, such as its `subject`."""
+    rate: float | None = None
+    """Frames a second, where the file or the user says."""
+    person: str = ""
+    """Set where the clip is one of several tracked persons of a recording."""
 
 
 class Signature(Record):
@@ -49,13 +56,30 @@ class Signature(Record):
         )
 
     def __str__(self) -> str:
-        persons = f"{self.persons} person(s)"
-        return f"{self.layout} in {self.coordinates}D with {persons}, {self.normalisation}"
+        how = "" if self.normalisation == "raw" else f", {self.normalisation}"
+        return f"{self.layout} in {self.coordinates}D with {counted(self.persons, 'person')}{how}"
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 'es' if thing.endswith('s') else 's'}"
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, or in how their accents are encoded."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def natural_key(name: str) -> list[tuple[int, str]]:
+    """Sorts `take2` before `take10`."""
+    return [(int(n or -1), text) for n, text in re.findall(r"(\d{1,30})|(\D+)", name_key(name))]
 
 
 def name_matcher(globs: Sequence[str]) -> Callable[[str], bool]:
     """A glob matches a clip's whole name, or its end after any slash."""
-    bare = [re.sub(r"\.(csv|tsv|txt|npy|json|skeleton)$", "", glob, flags=re.I) for glob in globs]
+    bare = [
+        re.sub(r"\.(csv|tsv|txt|dat|trc|parquet|npy|json|skeleton)$", "", glob, flags=re.I)
+        for glob in globs
+    ]
     patterns = [pattern for glob in bare for pattern in (glob, f"*/{glob}")]
     return lambda name: any(fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -74,6 +98,8 @@ def with_persons(keypoints: np.ndarray, persons: int) -> np.ndarray:
 def normalisation_of(keypoints: np.ndarray) -> Normalisation | None:
     """Whether a joint of the first person is pinned to the origin. None if nothing moves."""
     person = keypoints[:, 0]
+    if len(person) > 1 and np.abs(person[0]).max(1).min() > 1e-3 * np.abs(person[0]).max():
+        return "raw" if (person != person[0]).any() else None  # The first frame settles it.
     person = person[person.any((1, 2))]
     if (person == person[:1]).all():
         return None

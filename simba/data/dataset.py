@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from tempfile import TemporaryFile
 from typing import IO, overload
@@ -39,25 +39,36 @@ class Catalogue:
     splits: dict[str, np.ndarray]
     """The clips of each split, in order."""
     skipped: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    """How the files were read."""
+    tags: dict[str, list[str]] = field(default_factory=dict)
+    """For columns such as `subject`, each clip's value."""
+    rates: Sequence[float | None] = ()
+    """Each clip's frames a second, if any clip says."""
 
 
 def write_keypoints(source: PendingClips, file: IO[bytes]) -> Catalogue:
     """Streams the clips into `file`, one in memory at a time."""
     names, labels, lengths, fingerprints = [], [], [], []
-    splits = defaultdict(list)
+    splits, tags, rates = defaultdict(list), defaultdict[str, dict[int, str]](dict), []
     for number, clip in enumerate(source.clips()):
         keypoints = with_persons(clip.keypoints, source.signature.persons)
-        file.write(np.ascontiguousarray(keypoints, KEYPOINT_TYPE).tobytes())
+        file.write(np.ascontiguousarray(keypoints, KEYPOINT_TYPE).data.cast("B"))
         names.append(clip.name)
         labels.append(UNLABELLED if clip.label is None else clip.label)
         lengths.append(len(keypoints))
         fingerprints.append(fingerprint(keypoints))
         for split in clip.splits:
             splits[split].append(number)
+        for tag, value in clip.tags.items():
+            tags[tag][number] = value
+        rates.append(clip.rate)
     return Catalogue(
         source.signature, list(source.classes), names, np.array(labels), np.array(lengths),
         np.array(fingerprints, np.uint64), {s: np.array(splits[s]) for s in sorted(splits)},
-        source.skipped,
+        source.skipped, source.notes,
+        {tag: [own.get(n, "") for n in range(len(names))] for tag, own in tags.items()},
+        rates if any(rates) else [],
     )  # fmt: skip
 
 
@@ -127,6 +138,8 @@ class Dataset(Sequence[Clip]):
             None if label == UNLABELLED else label,
             self.table[start:stop].copy(),
             tuple(split for split, clips in self._members.items() if number in clips),
+            {tag: own[number] for tag, own in self.catalogue.tags.items() if own[number]},
+            self.catalogue.rates[number] if self.catalogue.rates else None,
         )
 
     def as_pending(self) -> PendingClips:

@@ -3,8 +3,11 @@
 import os
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from simba.errors import SimbaError
 
@@ -27,18 +30,30 @@ class File:
     def suffix(self) -> str:
         return os.path.splitext(self.name)[1].lower()
 
-    def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
+    @property
+    def folder(self) -> str:
+        return self.name.rpartition("/")[0]
+
+    @property
+    def size(self) -> int:
+        archive = self.archive
+        return archive.getinfo(self.name).file_size if archive else os.path.getsize(str(self))
+
+    @contextmanager
+    def opened(self, limit: int = MAX_FILE_BYTES) -> Iterator[IO[bytes]]:
         try:
-            archive, path = self.archive, str(self)
-            size = archive.getinfo(self.name).file_size if archive else os.path.getsize(path)
-            if size > limit:
-                raise SimbaError(f"is over the limit of {limit >> 20} MB for a clip; split it")
+            if (size := self.size) > limit:
+                raise SimbaError(f"is over the limit of {limit >> 20:,} MB for its kind; split it")
             if size == 0:
                 raise SimbaError("is empty")
-            with archive.open(self.name) if archive else open(path, "rb") as file:
-                return file.read(size)
+            with self.archive.open(self.name) if self.archive else open(str(self), "rb") as file:
+                yield file
         except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise SimbaError(f"cannot be read ({error})") from None
+
+    def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
+        with self.opened(limit) as file:
+            return file.read(self.size)
 
     def __str__(self) -> str:
         return os.path.join(self.root, self.name)
@@ -72,7 +87,7 @@ def list_files(path: Path) -> list[File]:
     archive = None
     if path.is_dir():
         names = _walk(path)
-    elif path.suffix.lower() == ".zip":
+    elif path.suffix.lower() in (".zip", ".npz"):
         archive = open_zip(path)
         names = [name for name in archive.namelist() if not name.endswith("/")]
     else:

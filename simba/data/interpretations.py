@@ -1,160 +1,318 @@
-"""Works out how the numbers of a table or an array divide into persons, joints and values."""
+"""Works out how the numbers of a frame divide into persons, joints and values."""
 
-import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from simba.data.cleaning import fill_undetected
-from simba.data.clips import MAX_FRAMES, MAX_PERSONS, Signature, normalisation_of
+from simba.data.cleaning import fill_undetected, lead_poses
+from simba.data.clips import MAX_PERSONS, Signature, counted, normalisation_of
+from simba.data.description import needs_describing
+from simba.data.geometry import misfit
+from simba.data.joint_names import built_in_named, places_in
 from simba.data.pending import Options
+from simba.data.takes import Form, Grid
 from simba.errors import SimbaError
 from simba.layouts import LAYOUTS, Layout
 
-COLUMNS = ("xy", "xyc", "xyz", "xyzc")
 HIGHEST_CONFIDENCE = 1.5  # Heat-map scores can pass 1 a little.
+HIGHEST_STATE = 3  # Kinect and COCO give a state in place of a confidence.
 SMALLEST_IMAGE = 20  # Coordinates past this are pixels, beside which a value near 1 is no depth.
+MOST_SPARE_COLUMNS = 3
+WORST_MISFIT = 0.5  # Right layouts measure up to 0.4, and joints in another order 0.5 to 1.5.
+_CUSTOMARY = {(17, 2): "coco17", (25, 2): "body25", (25, 3): "kinect_v2"}
+_ORDERS = {"joints": "", "axes": ", all x before all y", "rows": ", a row for each joint"}
+
+Order = Literal["joints", "axes", "rows"]
 
 
-@dataclass(frozen=True)
-class Grid:
-    """A clip's numbers, a row for each frame, and whatever its file says about them."""
-
-    values: np.ndarray
-    joints: int | None = None
-    columns: Sequence[str] = COLUMNS
-    layout: Layout | None = None
-    joint_names: Sequence[str] = ()
-    """From a header, for all persons in turn."""
-    regulars: int | None = None
-    """Set where persons come most prominent first and may be left out: how many stay in view."""
-
-
-class Interpretation(NamedTuple):
+class Way(NamedTuple):
     layout: Layout
     columns: str
-    values: np.ndarray  # (frames, persons, joints, columns)
+    order: Order = "joints"
 
     @property
     def coordinates(self) -> int:
         return len(self.columns.rstrip("c"))
 
-    def keypoints(self) -> np.ndarray:
-        return fill_undetected(self.values, self.columns, self.layout)
-
     def __str__(self) -> str:
-        return f"{self.values.shape[1]} person(s) of {self.layout.name} as {self.columns}"
+        return f"{self.layout.name} as {self.columns}{_ORDERS[self.order]}"
 
 
-def array_grids(array: np.ndarray) -> list[Grid]:
-    if array.dtype.kind not in "fiu" or array.ndim not in (2, 3, 4) or not array.size:
+class Reading(NamedTuple):
+    way: Way
+    values: np.ndarray
+    """(frames, persons, joints, columns)"""
+    frames: np.ndarray | None
+    vouched: bool
+    """Names or the format say that these are the layout's joints."""
+
+    def poses(self) -> np.ndarray:
+        return lead_poses(self.values, self.way.columns, self.way.layout)
+
+    def misfit(self) -> float | None:
+        return 0 if self.vouched else misfit(self.poses(), self.way.layout)
+
+    def keypoints(self, signature: Signature) -> np.ndarray:
+        keypoints = fill_undetected(self.values, self.way.columns, self.way.layout)
+        found = normalisation_of(keypoints)
+        if found and (found == "raw") == (signature.normalisation == "centred on each frame"):
+            raise SimbaError(f"is {found}, which does not fit {signature}")
+        return keypoints
+
+
+def plausible(values: np.ndarray, columns: str) -> bool:
+    """Whether the numbers allow the last value of each joint to be what `columns` says."""
+    if columns == "xy":
+        return True
+    values = np.nan_to_num(values[:: max(1, len(values) // 100)])
+    last = values[..., -1][values[..., 0] != -1]
+    low, high = last.min(initial=0), last.max(initial=0)
+    is_state = low >= 0 and 0 < high <= HIGHEST_STATE and (last % 1 == 0).all()
+    may_be_confidence = is_state or (low >= 0 and high <= HIGHEST_CONFIDENCE)
+    if columns == "xyz":
+        return not is_state and (not may_be_confidence or values[..., :2].max() < SMALLEST_IMAGE)
+    return bool(may_be_confidence)
+
+
+def _without_edges(grid: Grid, form: Form) -> Iterator[Grid]:
+    """Every way to trim counters and empty columns from the edges."""
+    if not form.bare:
+        yield grid
+        return
+    values = grid.values[:, 0]
+    leading = values[:, :MOST_SPARE_COLUMNS]
+    empty, steps = np.isnan(values).all(0), np.diff(leading, axis=0)
+    whole = (leading == np.round(leading)).all(0)
+    # One that stays the same for long stretches tells clips or classes apart, and is no counter.
+    rises = (
+        (steps >= 0).all(0) & (3 * (steps > 0).sum(0) >= len(steps)) & (whole | bool(len(steps)))
+    )
+    # Where the whole body drifts one way, a rising column is no clock unless it starts at 0.
+    drifts = (np.diff(values[:: max(1, len(values) // 50)], axis=0) > 0).all(0).mean() > 0.25
+    rises &= whole | (leading[0] == 0) | ~drifts
+    counts = (steps == 1).all(0) & whole & (len(values) > 2)
+    most = int(np.argmin(np.append(empty[:MOST_SPARE_COLUMNS] | rises, False)))
+    spare = min(int(np.argmin(np.append(empty[::-1], False))), MOST_SPARE_COLUMNS)
+    for first in range(int(np.argmin(np.append(counts, False))), most + 1):
+        counters = np.flatnonzero(whole[:first])
+        frames = leading[:, counters[-1]] if grid.frames is None and len(counters) else grid.frames
+        for last in range(len(empty), len(empty) - spare - 1, -1):
+            yield grid._replace(values=grid.values[..., first:last], frames=frames)
+
+
+def _divided(values: np.ndarray, form: Form, joints: int, way: Way) -> np.ndarray | None:
+    (frames, _, width), size = values.shape, len(way.columns)
+    if way.order == "rows":
+        fits = form.joints is None and width == size and not frames % joints
+        return values.reshape(frames // joints, -1, joints, size) if fits else None
+    if form.joints not in (None, joints) or not width or width % (joints * size):
+        return None
+    if way.order == "axes":
+        return values.reshape(frames, -1, size, joints).swapaxes(2, 3) if form.bare else None
+    return values.reshape(frames, -1, joints, size)
+
+
+def _gaps_agree(values: np.ndarray, coordinates: int) -> bool:
+    """A joint that was never detected is empty in all of its coordinates."""
+    gaps = np.isnan(values[..., :coordinates]).all(0)
+    return bool((gaps == gaps[..., :1]).all())
+
+
+def _kept_persons(values: np.ndarray, grid: Grid, most: int | None) -> np.ndarray:
+    if most is None or grid.values.shape[1] <= most:
+        return values
+    if grid.tracks is None:
+        return values[:, :most]
+    return values[:, np.sort(np.argsort(-(grid.tracks >= 0).sum(0), kind="stable")[:most])]
+
+
+def read_as(grid: Grid, form: Form, way: Way, options: Options) -> Reading | None:
+    layout, columns, order = way
+    if columns not in form.columns or options.columns not in (None, columns):
+        return None
+    places = places_in(form.names, layout, form.sparse) if form.names else None
+    if (
+        form.layout
+        and not form.names
+        and form.layout.joints != layout.joints
+        and not options.layout
+    ):
+        return None
+    for trimmed in _without_edges(grid, form):
+        joints = len(form.names if places else layout.joints)
+        if (values := _divided(trimmed.values, form, joints, way)) is None:
+            continue
+        values = _kept_persons(values, grid, options.persons)
+        most = options.persons or (options.model.persons if options.model else MAX_PERSONS)
+        certain = options.columns or (len(form.columns) == 1 and (len(columns) != 4 or form.names))
+        if values.shape[1] > most or not (certain or plausible(values, columns)):
+            continue
+        if form.bare and not _gaps_agree(values, way.coordinates):
+            continue
+        if places and places != list(range(joints)):
+            values = values[:, :, places].astype(np.float32)
+            values[:, :, np.less(places, 0)] = np.nan
+        frames = None if order == "rows" else trimmed.frames
+        prescribed = form.layout is not None and form.layout.joints == layout.joints
+        return Reading(way, values, frames, bool(places) or prescribed)
+    return None
+
+
+def _layouts_for(form: Form, options: Options) -> list[Layout]:
+    layout = options.wanted_layout or form.layout
+    if form.names and not layout:
+        layout = built_in_named(form.names)
+    return [layout] if layout else list(LAYOUTS.values())
+
+
+def readings(grid: Grid, form: Form, options: Options) -> list[Reading]:
+    """All that the counts and the ranges of the numbers allow."""
+    orders: tuple[Order, ...] = "joints", "axes", "rows"
+    ways = [
+        Way(layout, columns, order)
+        for layout in _layouts_for(form, options)
+        for columns in form.columns
+        for order in (orders if form.joints is None else orders[:1])
+        if order == "rows" or form.bare or form.names or not form.width % len(layout.joints)
+    ]
+    if options.model:
+        ways = [way for way in ways if way.coordinates == options.model.coordinates]
+    found = list(filter(None, (read_as(grid, form, way, options) for way in ways)))
+    if not found:
+        raise _unreadable(grid, form, options)
+    return found
+
+
+def _starting_point(form: Form, layout: Layout | None = None) -> dict[str, object]:
+    joints = len(layout.joints) if layout else 1
+    fitting = (kind for kind in form.columns[::-1] if joints * len(kind) <= form.width)
+    columns = next(fitting, "xy") if layout or form.joints or len(form.columns) == 1 else "xyz"
+    if form.joints:
+        return {"columns": columns}
+    last = min(form.width, joints * len(columns)) if layout else form.width
+    return {"keypoints": f"0-{last - 1}", "columns": columns}
+
+
+def _unreadable(grid: Grid, form: Form, options: Options) -> SimbaError:
+    has = f"has {form.width} values a frame"
+    if form.joints:
+        kinds = [c for c in form.columns if plausible(grid.values.reshape(-1, 1, len(c)), c)]
+        persons = grid.values[0].size // (form.joints * len(form.columns[0]))
+        has = f"has {counted(persons, 'person')} of {form.layout or f'{form.joints} joints'}"
+        has += f" as {' or '.join(kinds or form.columns)}"
+    if options.model:
+        return SimbaError(f"{has}, which does not fit {options.model}")
+    wanted = f"the layout {options.layout}" if options.layout else "any built-in layout"
+    cause = f"{has}, which does not fit {wanted}"
+    cause += f" with up to {counted(options.persons, 'person')}" if options.persons else ""
+    if form.joints:
+        return SimbaError(
+            f"{cause}. Give --layout FILE.yaml, or --layout derive to measure the bones; "
+            "--persons and --columns say the rest (data.layout and so on in training)"
+        )
+    return needs_describing(
+        f"{cause}. Give --layout, or pick the keypoints", _starting_point(form, options.layout)
+    )
+
+
+def _median_misfit(found: Sequence[Reading]) -> float | None:
+    measured = [value for value in map(Reading.misfit, found) if value is not None]
+    return float(np.median(measured)) if 2 * len(measured) >= len(found) else None
+
+
+def _better_layout(found: Sequence[Reading], own: float) -> Layout | None:
+    """A near relative of the layout that was asked for, which the bones prefer."""
+    for layout in LAYOUTS.values():
+        if len(layout.joints) == len(found[0].way.layout.joints):
+            other = _median_misfit([r._replace(way=r.way._replace(layout=layout)) for r in found])
+            if other is not None and other < min(WORST_MISFIT, (own - 0.1) / 2):
+                return layout
+    return None
+
+
+def contradicted(ways: Sequence[Way], form: Form, better: Layout | None = None) -> SimbaError:
+    cause = f"does not have the bones of {' or '.join(map(str, ways))}"
+    if better:
+        return SimbaError(f"{cause}, but those of {better.name}. Give --layout {better.name}")
+    return needs_describing(
+        f"{cause}: its joints are in another order, or other numbers are among them. Give "
+        "--layout FILE.yaml or --layout derive, or set `check` to false if that reading is right",
+        _starting_point(form) | {"check": True},
+    )
+
+
+def _ambiguous(found: dict[Way, list[Reading]], form: Form) -> SimbaError:
+    ways = (f"{counted(own[0].values.shape[1], 'person')} of {way}" for way, own in found.items())
+    cause = (
+        f"can be read in several ways: {'; '.join(ways)}. Say which with --layout, --persons and "
+        "--columns (data.layout and so on in training)"
+    )
+    if form.joints:
+        return SimbaError(cause)
+    return needs_describing(f"{cause}. It may also hold other numbers", _starting_point(form))
+
+
+def choose(clips: Sequence[Sequence[Reading]], form: Form, options: Options) -> list[Reading]:
+    """The clips in the one way that most of them allow, and that their bones agree with."""
+    found: dict[Way, list[Reading]] = defaultdict(list)
+    for reading in (reading for own in clips for reading in own):
+        found[reading.way].append(reading)
+    most = max(map(len, found.values()))
+    ways = [way for way in found if len(found[way]) == most]
+    full = [w for w in ways if max(r.values.shape[1] for r in found[w]) == options.persons]
+    ways = full or ways
+    misfits = {way: _median_misfit(found[way]) for way in ways}
+    measured = {way: value for way, value in misfits.items() if value is not None}
+    best, told = min(measured.values(), default=np.inf), options.wanted_layout
+    # A layout of the user's own may have any bones.
+    strict = options.description.check and (not told or told.name in LAYOUTS)
+    if best <= WORST_MISFIT:
+        first = min(measured, key=lambda way: measured[way])
+        # A confidence that is taken for a depth leaves the bones much as they are.
+        alike = [w for w in measured if (w.layout, len(w.columns), w.order)
+                 == (first.layout, len(first.columns), first.order)]  # fmt: skip
+        ways = [
+            way
+            for way, value in measured.items()
+            if value <= (WORST_MISFIT if way in alike else 1.3 * best + 0.01)
+        ]
+    else:
+        ways = [way for way in ways if way.order == "joints" or (told and way.order == "rows")]
+        if not ways or (strict and any(way in measured for way in ways)):
+            shown = ways or list(misfits)
+            raise contradicted(shown, form, _better_layout(found[shown[0]], np.inf))
+        if form.joints and not told:
+            usual = [
+                w for w in ways if _CUSTOMARY.get((form.joints, w.coordinates)) == w.layout.name
+            ]
+            ways = [way for way in ways if way.layout in [own.layout for own in usual]] or ways
+    if len(ways) > 1:
+        raise _ambiguous({way: found[way] for way in ways}, form)
+    (way,) = ways
+    if (
+        strict
+        and told
+        and measured.get(way)
+        and (better := _better_layout(found[way], measured[way]))
+    ):
+        raise contradicted(ways, form, better)
+    return found[way]
+
+
+def keypoints_for(array: np.ndarray, signature: Signature) -> np.ndarray:
+    """Cleans a (frames, joints, values) or (frames, persons, joints, values) array for a model."""
+    if array.dtype.kind not in "fiu" or array.ndim not in (3, 4) or not array.size:
         raise SimbaError(
             f"is a {array.dtype} array of shape {array.shape}; expected numbers as "
             "(frames, joints, coordinates) or (frames, persons, joints, coordinates)"
         )
-    if len(array) > MAX_FRAMES:
-        raise SimbaError(f"has {len(array):,} frames; the limit is {MAX_FRAMES:,}")
-    rows = array.reshape(len(array), -1)
-    if array.ndim == 2:
-        return [Grid(rows)]
-    return [Grid(rows, array.shape[-2], [c for c in COLUMNS if len(c) == array.shape[-1]])]
-
-
-def _plausible(values: np.ndarray, columns: str) -> bool:
-    """Whether the numbers allow the last value of each joint to be what `columns` says."""
-    if columns == "xy":
-        return True
-    last = np.nan_to_num(values[..., -1])
-    may_be_confidence = last.min() >= 0 and last.max() <= HIGHEST_CONFIDENCE
-    if columns == "xyz":
-        return not may_be_confidence or np.nan_to_num(values[..., :2]).max() < SMALLEST_IMAGE
-    return may_be_confidence
-
-
-def _in_layout_order(values: np.ndarray, names: Sequence[str], layout: Layout) -> np.ndarray:
-    """Sorts one person's joints by name, where the header uses the layout's names."""
-    given, wanted = (
-        [re.sub(r"[\W_]", "", name.lower()) for name in group] for group in (names, layout.joints)
-    )
-    if sorted(given) != sorted(wanted):
-        return values
-    return values[:, :, [given.index(name) for name in wanted]]
-
-
-def possible_interpretations(grids: Sequence[Grid], options: Options) -> Iterator[Interpretation]:
-    told = options.layout or (options.model and options.model.layout)
-    for grid in grids:
-        frames, width = grid.values.shape
-        layouts = [told] if told else [grid.layout] if grid.layout else LAYOUTS.values()
-        for layout in layouts:
-            joints = len(layout.joints)
-            if grid.joints not in (None, joints):
-                continue
-            if grid.layout and not options.layout and not grid.layout.same_skeleton(layout):
-                continue
-            for columns in grid.columns:
-                persons, left_over = divmod(width, joints * len(columns))
-                if left_over or not persons or options.columns not in (None, columns):
-                    continue
-                values = grid.values.reshape(frames, persons, joints, len(columns))
-                most = options.persons or (options.model and options.model.persons)
-                if grid.regulars is not None:
-                    values = values[:, : most or grid.regulars]
-                certain = options.columns or (len(grid.columns) == 1 and len(columns) != 4)
-                if values.shape[1] <= (most or MAX_PERSONS) and (
-                    certain or _plausible(values, columns)
-                ):
-                    yield Interpretation(
-                        layout, columns, _in_layout_order(values, grid.joint_names, layout)
-                    )
-
-
-def _describe(grids: Sequence[Grid]) -> str:
-    grid = grids[0]
-    if grid.layout:
-        return f"{grid.layout} in 2D"
-    if grid.joints:
-        kinds = [c for c in grid.columns if _plausible(grid.values.reshape(-1, 1, len(c)), c)]
-        values = " or ".join(kinds) or "axes in another order"
-        return f"{grid.values.shape[1]} values a frame ({grid.joints} joints, {values})"
-    return f"{grid.values.shape[1]} values a frame"
-
-
-def unreadable(grids: Sequence[Grid], options: Options) -> SimbaError:
-    if options.model:
-        return SimbaError(f"has {_describe(grids)}, which does not fit {options.model}")
-    wanted = f"layout {options.layout}" if options.layout else "any built-in layout"
-    return SimbaError(
-        f"has {_describe(grids)}, which does not fit {wanted}"
-        + (f" with up to {options.persons} person(s)" if options.persons else "")
-        + ". Describe it with --layout, --persons and --columns (data.layout and so on in training)"
-    )
-
-
-def ambiguous(ways: Sequence[object]) -> SimbaError:
-    return SimbaError(
-        f"can be read in several ways: {'; '.join(map(str, ways))}. Say which with --layout, "
-        "--persons and --columns (data.layout and so on in training), or name the columns in a "
-        "header such as nose_x, nose_y"
-    )
-
-
-def keypoints_for(grids: Sequence[Grid], options: Options, signature: Signature) -> np.ndarray:
-    """The one interpretation that fits the signature, cleaned."""
-    options = Options(options.layout, options.persons, options.columns, signature)
-    fitting = [
-        interpretation
-        for interpretation in possible_interpretations(grids, options)
-        if interpretation.coordinates == signature.coordinates
-    ]
-    if not fitting:
-        raise unreadable(grids, options)
-    if len(fitting) > 1:
-        raise ambiguous(fitting)
-    keypoints = fitting[0].keypoints()
-    found = normalisation_of(keypoints)
-    if found and (found == "raw") == (signature.normalisation == "centred on each frame"):
-        raise SimbaError(f"is {found}, which does not fit {signature}")
-    return keypoints
+    joints, size = array.shape[-2:]
+    form = Form(joints * size, joints=joints)
+    form = replace(form, columns=tuple(kind for kind in form.columns if len(kind) == size))
+    if not form.columns:
+        raise SimbaError(f"has shape {array.shape}, whose last axis is not a joint's 2 to 4 values")
+    grid = Grid(array.reshape(len(array), -1, form.width))
+    return readings(grid, form, Options(model=signature))[0].keypoints(signature)

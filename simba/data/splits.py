@@ -16,11 +16,15 @@ from simba.errors import SimbaError
 from simba.schema import Record, TypedList
 
 NO_CLIPS = np.empty(0, int)
+NTU_PROTOCOLS = ("xsub", "xview", "xset")
 
 
 class Selection(Record):
     split: str | None = None
-    """Which protocol to use where the data has several: `xsub` means xsub_train and xsub_test."""
+    """Which protocol to use where the data has several: `xsub` means xsub_train and xsub_test.
+
+    The name of a single split, such as `val`, makes that one the test clips.
+    """
     test: Annotated[tuple[str, ...], TypedList] = ()
     """Globs for the names of the test clips. They replace the data's own splits."""
     first_classes: int | None = Field(default=None, ge=2)
@@ -49,19 +53,31 @@ def protocols(catalogue: Catalogue) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     for name in splits:
         if match := re.fullmatch(r"(.*?)(train|test|val)", name):
             prefix = match[1]
-            test = splits.get(f"{prefix}test", splits.get(f"{prefix}val", NO_CLIPS))
+            test = splits.get(f"{prefix}test", NO_CLIPS)
+            if not (catalogue.labels[test] != UNLABELLED).any():
+                test = splits.get(f"{prefix}val", test)
             found[prefix.rstrip("_-")] = splits.get(f"{prefix}train", NO_CLIPS), test
     return found
 
 
 def _protocol(catalogue: Catalogue, wanted: str | None) -> tuple[np.ndarray, np.ndarray]:
     found = protocols(catalogue) or {"": (np.arange(len(catalogue.names)), NO_CLIPS)}
-    if (wanted or "").lower() in found:
-        return found[(wanted or "").lower()]
-    if len(found) == 1 and (wanted is None or "" in found):
+    splits = {name.lower(): clips for name, clips in catalogue.splits.items()}
+    name = (wanted or "").lower()
+    if name in found:
+        return found[name]
+    if name in splits:
+        if (catalogue.labels[splits[name]] == UNLABELLED).all():
+            raise SimbaError(f"The clips of the split {wanted} have no labels.")
+        train, _ = found.get(re.sub(r"[-_]?(train|test|val)$", "", name), (NO_CLIPS, NO_CLIPS))
+        return np.setdiff1d(train, splits[name]), splits[name]
+    # The field's NTU files hold one protocol each, and do not name it.
+    if len(found) == 1 and (not name or ("" in found and name in NTU_PROTOCOLS)):
         return next(iter(found.values()))
+    names = ", ".join(filter(None, found)) or ", ".join(splits)
+    lacking = f"no split {wanted}" + ", but " * bool(names) if name else ""
     raise SimbaError(
-        f"The data has the splits {', '.join(found)}. "
+        f"The data has {lacking}{f'the splits {names}' * bool(names)}. "
         "Choose one with data.split=NAME, or --split NAME when evaluating."
     )
 
@@ -89,7 +105,10 @@ class Split:
         catalogue = with_test_globs(catalogue, selection.test)
         usable = catalogue.labels != UNLABELLED
         if not usable.any():
-            raise SimbaError("The clips have no labels. Put each in a folder named for its class.")
+            raise SimbaError(
+                "The clips have no labels. Put each in a folder named for its class, "
+                "or give a table of them with --labels (data.labels in training)."
+            )
         if selection.first_classes:
             usable &= catalogue.labels < selection.first_classes
         train, test = _protocol(catalogue, None if selection.test else selection.split)

@@ -18,7 +18,7 @@ from simba.data.dataset import KEYPOINT_TYPE, Catalogue, Dataset, write_keypoint
 from simba.data.pending import PendingClips
 from simba.data.splits import with_test_globs
 from simba.errors import SimbaError
-from simba.files import atomic_path
+from simba.files import atomic_path, check_replaceable
 from simba.schema import Versioned
 
 # With a 14-letter name and a zip64 header, the first member's data is aligned at byte 64.
@@ -28,7 +28,7 @@ VERIFIED_AT_ONCE_BYTES = 2**28  # More would slow the start.
 
 
 class _Header(Versioned):
-    format: int = 2
+    format: int = 3
     checksum_since: ClassVar[int] = 2
     signature: Signature
     classes: list[str]
@@ -38,6 +38,9 @@ class _Header(Versioned):
     fingerprints: list[int]
     splits: dict[str, list[int]]
     skipped: list[str]
+    notes: tuple[str, ...] = ()
+    tags: dict[str, list[str]] = {}  # noqa: RUF012
+    rates: tuple[float | None, ...] = ()
 
 
 def is_store(path: Path) -> bool:
@@ -49,8 +52,7 @@ def is_store(path: Path) -> bool:
 
 
 def write_store(source: PendingClips, path: Path, test_globs: Sequence[str] = ()) -> Catalogue:
-    if path.exists() and not is_store(path):
-        raise SimbaError(f"{path} exists and is not a prepared data set. Choose another --out.")
+    check_replaceable(path, is_store)
     with atomic_path(path) as partial, partial.open("w+b") as file:
         with zipfile.ZipFile(file, "w") as archive:
             with archive.open(_KEYPOINTS, "w", force_zip64=True) as member:
@@ -93,6 +95,7 @@ def open_store(path: Path) -> Dataset:
             header.signature, header.classes, header.names, np.array(header.labels),
             np.array(header.lengths), np.array(header.fingerprints, np.uint64),
             {split: np.array(clips, int) for split, clips in header.splits.items()}, header.skipped,
+            header.notes, header.tags, header.rates,
         )  # fmt: skip
         small = member.compress_size <= VERIFIED_AT_ONCE_BYTES
         dataset = Dataset(str(path), catalogue, file, _KEYPOINTS_AT, verified=small)

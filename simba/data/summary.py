@@ -21,6 +21,7 @@ def summarise(catalogue: Catalogue) -> str:
     lines = [
         f"{len(labels):,} clips: {catalogue.signature}",
         f"Frames: {lengths.min()} to {lengths.max()}, median {np.median(lengths):g}",
+        *catalogue.notes,
         "",
         tabulate(rows, ["class", *groups], disable_numparse=[0]),
         "",

@@ -1,21 +1,23 @@
 """A run's folder: who may write there, and what must not be overwritten."""
 
+import json
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import yaml
 from filelock import FileLock, Timeout
 
 from simba.errors import SimbaError
-from simba.files import PARTIAL_FILES, write_atomically
+from simba.files import PARTIAL_FILES, begins_with, write_atomically
 from simba.models.architecture import STREAMS, Stream
 from simba.settings import Config
-from simba.storage.card import MODEL_FILE, Card
+from simba.storage.card import METRICS_FILE, MODEL_FILE, Card
 from simba.storage.reading import read_card
 from simba.storage.record import recipe_differences
 from simba.training.checkpoint import CHECKPOINT_FILE
+from simba.viewing.report import MARK
 
 CONFIG_FILE, RESULTS_FILE, REPORT_FILE = "config.yaml", "results.json", "report.html"
 _CONFIG_TITLE = "# The settings of this Simba run.\n"
@@ -39,12 +41,21 @@ def check_same_recipe(out: Path, card: Card) -> None:
             )
 
 
+def _are_results(path: Path) -> bool:
+    with suppress(ValueError, TypeError):
+        return {"top1", "top1_unseen", "clips"} <= set(json.loads(path.read_bytes()))
+    return False
+
+
 def _check_is_ours(out: Path) -> None:
-    config = out / CONFIG_FILE
-    if config.exists() and config.read_bytes().startswith(_CONFIG_TITLE.encode()):
-        return
-    for path in (config, out / RESULTS_FILE, out / REPORT_FILE):
-        if path.exists() and not finished_streams(out):
+    ours = {
+        CONFIG_FILE: begins_with(_CONFIG_TITLE.encode()),
+        RESULTS_FILE: _are_results,
+        REPORT_FILE: begins_with(MARK),
+        **{f"{stream}/{METRICS_FILE}": begins_with(b'{"epoch": 1, "step"') for stream in STREAMS},
+    }
+    for name, is_ours in ours.items():
+        if (path := out / name).exists() and path.stat().st_size and not is_ours(path):
             raise SimbaError(f"Training would overwrite {path}. Choose another folder with out=...")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from simba.data.dataset import Dataset
 from simba.data.opening import open_dataset, read_options
 from simba.data.readers.ntu import count_notes
-from simba.data.splits import Split, protocols
+from simba.data.splits import Split
 from simba.files import write_atomically
 from simba.models.architecture import Stream
 from simba.models.registry import keywords_for
@@ -46,14 +46,14 @@ log = logging.getLogger(__name__)
 
 def read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, Split]:
     data = config.data
-    options = read_options(data.layout, data.persons, data.columns)
+    options = read_options(**data.reading())
     model = pretrained.card.signature if pretrained else None
     dataset = open_dataset(data.sources(), replace(options, model=model))
     if model and dataset.catalogue.signature != model:
         dataset = Dataset.collect(replace(dataset.as_pending(), signature=model))  # Adds persons.
     split = Split.choose(dataset.catalogue, data)
-    if data.split and not data.test and data.split.lower() not in protocols(dataset.catalogue):
-        log.warning("The data has no split named %s, so its only one is used.", data.split)
+    for note in dataset.catalogue.notes:
+        log.info("%s", note)
     if split.held_out:
         log.info("The data has no test split, so %d clips are held out.", len(split.test))
     if unused := len(dataset) - len(split.train) - len(split.test):

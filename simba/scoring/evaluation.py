@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from simba.data.clips import name_key
 from simba.data.dataset import Dataset
 from simba.data.splits import Selection, Split, protocols
 from simba.errors import SimbaError
@@ -44,15 +45,15 @@ def clips_to_test(
 
 def model_labels(card: Card, dataset: Dataset, clips: np.ndarray) -> np.ndarray:
     """Matches the clips' classes to the model's by name."""
-    places = {name.casefold(): place for place, name in enumerate(card.classes)}
+    places = {name_key(name): place for place, name in enumerate(card.classes)}
     classes = dataset.classes
     names = [classes[label] for label in dataset.catalogue.labels[clips]]
-    if unknown := sorted({name for name in names if name.casefold() not in places}):
+    if unknown := sorted({name for name in names if name_key(name) not in places}):
         raise SimbaError(
             f"{dataset.name} has classes that the model lacks: {', '.join(unknown[:10])}. "
             f"The model's {len(places)} include {', '.join(card.classes[:10])}."
         )
-    return np.array([places[name.casefold()] for name in names], int)
+    return np.array([places[name_key(name)] for name in names], int)
 
 
 def accuracies(

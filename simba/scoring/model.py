@@ -10,8 +10,8 @@ from typing import Any, get_args
 import numpy as np
 
 from simba.data.clips import Clip, with_persons
-from simba.data.interpretations import array_grids, keypoints_for
-from simba.data.pending import Options, check_keypoints
+from simba.data.interpretations import keypoints_for
+from simba.data.pending import check_keypoints
 from simba.data.sampling import apply_plan, body_size, plan_batch
 from simba.errors import SimbaError, suggestion
 from simba.models.architecture import Stream
@@ -64,7 +64,7 @@ class Model:
             array = np.asarray(clip.keypoints if isinstance(clip, Clip) else clip)
             if array.ndim == 2:
                 raise SimbaError(f"has shape {array.shape}; to score one clip, put it in a list")
-            keypoints = keypoints_for(array_grids(array), Options(), self.card.signature)
+            keypoints = keypoints_for(array, self.card.signature)
             if keypoints.any() or not may_be_empty:
                 check_keypoints(keypoints)
         except (SimbaError, ValueError) as error:

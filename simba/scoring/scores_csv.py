@@ -2,17 +2,17 @@
 
 import csv
 import sys
+import zlib
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from simba.data.pending import PendingClips
-from simba.errors import SimbaError
-from simba.files import atomic_path
+from simba.files import atomic_path, check_replaceable
 from simba.progress import progress
 from simba.scoring.model import Model
 from simba.scoring.runtime import fuse
@@ -24,16 +24,41 @@ def as_text(name: str) -> str:
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
+def _sealed(confidence: float, *row: object) -> str:
+    """Three digits past the sixth tell a timeline that we wrote from one that a user corrected."""
+    return f"{confidence:.6f}{zlib.crc32(repr(list(map(str, row))).encode()) % 1000:03}"
+
+
+def _is_our_row(header: list[str], row: list[str]) -> bool:
+    if "start_frame" in header:
+        start, end, name, confidence = (row[header.index(key)] for key in Segment._fields[:4])
+        return confidence == _sealed(float(confidence[:-3]), start, end, name)
+    first = header.index("confidence") + 1
+    scores = dict(zip(header[first:], map(float, row[first:]), strict=True))
+    best = max(scores.values())
+    return (
+        float(row[first - 1])
+        == best
+        == scores.get(row[first - 2], None if row[first - 2] else best)
+    )
+
+
+def _are_our_scores(path: Path) -> bool:
+    with path.open(encoding="utf-8", newline="") as file, suppress(ValueError, csv.Error):
+        rows = csv.reader(file)
+        header = next(rows)
+        if header[:1] == ["clip"] and {"prediction", "confidence"} <= set(header):
+            return all(len(row) == len(header) and _is_our_row(header, row) for row in rows)
+    return False
+
+
 @contextmanager
 def output_file(path: Path | None) -> Iterator[TextIO]:
     """Standard output, or a file that replaces only earlier scores, and only once it is whole."""
     if path is None:
         yield sys.stdout
         return
-    if path.exists():
-        with path.open("rb") as old:
-            if not b"clip,".startswith(old.read(5)):
-                raise SimbaError(f"{path} exists and holds no scores. Choose another --out.")
+    check_replaceable(path, _are_our_scores)
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         yield file
 
@@ -67,4 +92,5 @@ def write_segments(model: Model, source: PendingClips, file: TextIO, threshold: 
         if number == 0:
             writer.writerow(["clip", *Segment._fields])
         for start, end, name, confidence in segments:
-            writer.writerow([as_text(clip.name), start, end, as_text(name), f"{confidence:.6g}"])
+            row = start, end, as_text(name)
+            writer.writerow([as_text(clip.name), *row, _sealed(confidence, *row)])

@@ -28,6 +28,11 @@ def read_file(path: Path) -> StoredFile:
         try:
             metadata = json.loads(header).get("__metadata__") or {}
         except (ValueError, AttributeError):
+            if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".pkl"):
+                raise SimbaError(
+                    f"{path} is a PyTorch pickle, which Simba neither writes nor loads, because "
+                    f"it could run code. Give a run's folder, or its {MODEL_FILE}."
+                ) from None
             raise SimbaError(f"{path} is damaged or is no safetensors file.") from None
         if METADATA_KEY not in metadata:
             raise SimbaError(f"{path} was not written by Simba, or is damaged.")

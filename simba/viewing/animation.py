@@ -10,16 +10,30 @@ from simba.layouts import Layout
 
 MARK = b"Drawn by Simba"
 MILLISECONDS_PER_FRAME = 40
-_PAPER, _INK, _LEFT, _RIGHT, _FAINT = range(5)
+_PAPER, _INK, _LEFT, _RIGHT, _FAINT, _OTHERS = range(6)
 _PALETTE = [255, 255, 255, 50, 56, 66, 0, 114, 178, 213, 94, 0, 150, 156, 165]
+_PALETTE += [0, 158, 115, 204, 121, 167, 180, 150, 0]  # The trunks of further persons.
 _MARGIN = 0.1
+
+
+def _up_axis(layout: Layout, coordinates: int) -> int:
+    up = "xyz".index(layout.up[-1])
+    return up if up < coordinates else 1  # Without depth, a z-up layout can only be drawn along y.
+
+
+def view_titles(layout: Layout, coordinates: int) -> list[str]:
+    up = _up_axis(layout, coordinates)
+    upwards = "-" * layout.up.startswith("-") + "xyz"[up]
+    across = (axis for axis in "xyz"[:coordinates] if axis != upwards[-1])
+    return [
+        f"{view}: {a} across, {upwards} up"
+        for view, a in zip(("front", "side"), across, strict=False)
+    ]
 
 
 def views(keypoints: np.ndarray, layout: Layout) -> list[np.ndarray]:
     """Each view's points in [0, 1], to the right and down, on one scale."""
-    up = "xyz".index(layout.up[-1])
-    if up >= keypoints.shape[-1]:
-        up = 1  # Without depth, a z-up layout can only be drawn along y.
+    up = _up_axis(layout, keypoints.shape[-1])
     seen = keypoints[presence(keypoints)].reshape(-1, keypoints.shape[-1])
     low, high = seen.min(0), seen.max(0)
     points = (keypoints - (low + high) / 2) / ((high - low).max() or 1) * (1 - 2 * _MARGIN)
@@ -35,21 +49,33 @@ def animate(
     size: int = 360,
     most_frames: int = 300,
 ) -> bytes:
-    """The left side is blue and the right orange. A longer clip is thinned to `most_frames`."""
+    """The left side is blue and the right orange. Each person has a number and a colour.
+
+    A longer clip is thinned to `most_frames`.
+    """
     colours = [_INK] * len(layout.joints)
     for left, right in layout.mirror:
         colours[left], colours[right] = _LEFT, _RIGHT
     panels, present = views(keypoints, layout), presence(keypoints)
+    titles, several = view_titles(layout, keypoints.shape[-1]), present.any(0).sum() > 1
     font, width, images = ImageFont.load_default(max(10, size // 24)), max(2, size // 120), []
     for frame in range(0, len(keypoints), -(-len(keypoints) // most_frames)):
         image = Image.new("P", (size * len(panels), size), _PAPER)
         image.putpalette(_PALETTE)
         draw = ImageDraw.Draw(image)
         for number, panel in enumerate(panels):
-            for person in ((panel[frame, present[frame]] + [number, 0]) * size).tolist():
-                for point, parent, colour in zip(person, layout.parents, colours, strict=True):
-                    draw.line([*point, *person[parent]], colour, width)
-                    draw.circle(point, width, colour)
+            for person in np.flatnonzero(present[frame]).tolist():
+                points = ((panel[frame, person] + [number, 0]) * size).tolist()
+                own = _OTHERS + (person - 1) % 3 if person else _INK
+                for point, parent, colour in zip(points, layout.parents, colours, strict=True):
+                    draw.line([*point, *points[parent]], own if colour == _INK else colour, width)
+                    draw.circle(point, width, own if several or colour == _INK else colour)
+                if several:
+                    x, y = min(points, key=lambda point: point[1])
+                    draw.text((x, y - 2 * width), str(person + 1), own, font, anchor="md")
+            draw.text(
+                ((number + 1) * size - 6, size - 4), titles[number], _FAINT, font, anchor="rd"
+            )
         draw.text((6, 4), caption, _INK, font)
         draw.text((6, size - 4), str(frame), _FAINT, font, anchor="ld")
         images.append(image)

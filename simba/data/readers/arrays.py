@@ -20,22 +20,22 @@ class Header(NamedTuple):
     dtype: np.dtype
 
 
-def read_header(file: IO[bytes], size: int) -> Header:
+def read_header(file: IO[bytes], size: int, text: bool = False) -> Header:
     """Checks the header of an `.npy` stream of `size` bytes, and leaves it at the data."""
     try:
         first = npy.read_magic(file) == (1, 0)
         header = Header(*(npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file))
     except Exception as error:  # NumPy's parser raises half a dozen kinds.
         raise SimbaError(f"is not a NumPy array ({error})") from None
-    if header.dtype.kind not in "fiub":
+    if header.dtype.kind not in ("fiubUS" if text else "fiub"):
         raise SimbaError(f"holds values of type {header.dtype}; save a plain array of numbers")
     if not 0 <= math.prod(header.shape) * header.dtype.itemsize <= size - file.tell():
         raise SimbaError(f"is cut off: it is too small for its shape {header.shape}")
     return header
 
 
-def read_npy(content: bytes) -> np.ndarray:
-    read_header(io.BytesIO(content), len(content))
+def read_npy(content: bytes, text: bool = False) -> np.ndarray:
+    read_header(io.BytesIO(content), len(content), text)
     return np.load(io.BytesIO(content), allow_pickle=False)
 
 

@@ -47,22 +47,17 @@ def _jobs(path: Path, archive: zipfile.ZipFile, labels: dict[str, np.ndarray]) -
         raise SimbaError(f"{path} is damaged ({error}).") from None
 
 
-def ctr_gcn_source(path: Path) -> PendingClips:
+def ctr_gcn_source(path: Path) -> PendingClips | None:
+    """None for any other `.npz`."""
     archive = open_zip(path)
     members = set(archive.namelist())
+    splits = [s for s in ("train", "test") if {f"x_{s}.npy", f"y_{s}.npy"} <= members]
     try:
-        labels = {
-            split: read_npy(archive.read(f"y_{split}.npy"))
-            for split in ("train", "test")
-            if {f"x_{split}.npy", f"y_{split}.npy"} <= members
-        }
+        labels = {split: read_npy(archive.read(f"y_{split}.npy"), text=True) for split in splits}
     except (SimbaError, zipfile.BadZipFile, zlib.error) as error:
         raise SimbaError(f"{path} has damaged labels: {error}.") from None
     widths = {one_hot.shape[1:] for one_hot in labels.values()}
     if widths not in ({(60,)}, {(120,)}):
-        raise SimbaError(
-            f"{path} is not one of CTR-GCN's NTU files, which hold x_train, x_test and one-hot "
-            "y_train, y_test. Save other clips as one .npy file each."
-        )
+        return None
     classes, count = ntu.CLASSES[: widths.pop()[0]], sum(map(len, labels.values()))
     return PendingClips(str(path), ntu.SIGNATURE, classes, _jobs(path, archive, labels), count)

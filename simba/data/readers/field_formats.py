@@ -1,44 +1,20 @@
-"""What the files of other code bases have in common: they name neither layout nor classes."""
+"""What the files of other code bases have in common: they number their classes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-from simba.data.pending import Options
+from simba.data.assembling import assemble
+from simba.data.pending import Options, PendingClips
 from simba.data.readers import ntu
+from simba.data.takes import Take
 from simba.errors import SimbaError
-from simba.layouts import LAYOUTS, Layout
 
 MAX_CLASSES = 100_000
-_CUSTOMARY = {
-    (17, 2): "coco17",
-    (18, 2): "openpose18",
-    (25, 2): "body25",
-    (20, 3): "kinect_v1",
-    (25, 3): "kinect_v2",
-    (33, 2): "mediapipe33",
-    (33, 3): "mediapipe33",
-}
 
 
-def layout_for(origin: object, joints: int, coordinates: int, options: Options) -> Layout:
-    candidates = (
-        options.layout,
-        LAYOUTS.get(_CUSTOMARY.get((joints, coordinates), "")),
-        options.model and options.model.layout,
-    )
-    layout = next(filter(None, candidates), None)
-    if not layout or len(layout.joints) != joints:
-        raise SimbaError(
-            f"{origin} has {joints} joints in {coordinates}D, which does not fit "
-            f"{layout or 'a customary layout'}. Give its layout with --layout or data.layout."
-        )
-    return layout
-
-
-def classes_for(
-    origin: object, names: Iterable[str], labels: Iterable[int | None]
-) -> Sequence[str]:
+def _classes_for(origin: str, takes: Sequence[Take]) -> Sequence[str]:
     """NTU's class names where the clips are NTU's; otherwise each label is its own name."""
-    pairs = [(name, n) for name, n in zip(names, labels, strict=True) if n is not None]
+    pairs = [(take.name, int(take.label)) for take in takes if take.label]
     last = max((label for _, label in pairs), default=-1)
     if last >= MAX_CLASSES:
         raise SimbaError(f"{origin} has the label {last}; the limit is {MAX_CLASSES - 1}.")
@@ -48,10 +24,18 @@ def classes_for(
     return [str(label) for label in range(last + 1)]
 
 
-def label_from(value: object) -> int | None:
+def numbered_source(
+    origin: str, takes: Sequence[Take], options: Options, skipped: Sequence[str] = ()
+) -> PendingClips:
+    classes = _classes_for(origin, takes)
+    takes = [replace(take, label=take.label and classes[int(take.label)]) for take in takes]
+    return assemble(origin, takes, options, skipped, classes)
+
+
+def label_from(value: object) -> str | None:
     """Unlabelled clips are marked with '', None or -1."""
     if value is None or str(value) in ("", "-1"):
         return None
     if not str(value).isdecimal():
         raise ValueError(f"the label {value!r} is not a class number")
-    return int(str(value))
+    return str(value)

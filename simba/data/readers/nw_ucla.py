@@ -1,6 +1,7 @@
 """NW-UCLA (Wang et al. 2014): one JSON file for each clip."""
 
 import re
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -20,7 +21,9 @@ SIGNATURE = Signature(layout=LAYOUTS["kinect_v1"], persons=1, coordinates=3)
 
 
 def is_nw_ucla(file: File) -> bool:
-    return file.suffix == ".json" and not file.base.lower().endswith("_keypoints.json")
+    with suppress(SimbaError):
+        return file.suffix == ".json" and (has_official_name(file) or b'"skeletons"' in file.read())
+    return False
 
 
 def has_official_name(file: File) -> bool:

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from simba.data.cleaning import fill_undetected
-from simba.data.clips import Clip, Signature, normalisation_of
-from simba.data.pending import Job, Options, PendingClips
+from simba.data.interpretations import plausible
+from simba.data.pending import Options, PendingClips
 from simba.data.readers.arrays import read_header, read_pickle, without_trailing_zeros
-from simba.data.readers.field_formats import classes_for, label_from, layout_for
+from simba.data.readers.field_formats import label_from, numbered_source
+from simba.data.takes import Form, Grid, Take
 from simba.errors import SimbaError
 
-OPENPOSE_JOINTS = 18  # These files hold x, y and a confidence, scaled to the image.
+CLIPS_EXAMINED = 8
+WITHIN_THE_IMAGE = 1.5
 
 
 def data_file_for(path: Path) -> Path | None:
@@ -35,14 +36,21 @@ def _without_loop(clip: np.ndarray) -> np.ndarray:
     return clip
 
 
-def _values(stored: np.ndarray) -> np.ndarray:
-    return _without_loop(without_trailing_zeros(stored.transpose(1, 3, 2, 0)))
+def _grid(stored: np.ndarray) -> Grid:
+    values = _without_loop(without_trailing_zeros(stored.transpose(1, 3, 2, 0)))
+    return Grid(values.reshape(*values.shape[:2], -1))
 
 
-def _clip(name: str, label: int | None, split: str, stored: np.ndarray, kind: Signature) -> Clip:
-    columns = "xyc" if len(stored) > kind.coordinates else "xyz"[: kind.coordinates]
-    keypoints = fill_undetected(_values(stored)[:, : kind.persons], columns, kind.layout)
-    return Clip(name, label, keypoints, (split,))
+def _form(clips: np.ndarray, options: Options) -> Form:
+    """The third channel is a confidence wherever it can be one, as in the files of Kinetics."""
+    size, joints = clips.shape[1], clips.shape[3]
+    values = np.moveaxis(clips[:: max(1, len(clips) // CLIPS_EXAMINED)], 1, -1)
+    columns = options.columns or ("xyc" if size == 3 and plausible(values, "xyc") else "xyz"[:size])
+    scaled = columns == "xyc" and np.abs(np.nan_to_num(values[..., :2])).max() <= WITHIN_THE_IMAGE
+    return Form(
+        joints * size, (columns,), joints, trimmed=True,
+        normalisation="scaled to the image" if scaled else None,
+    )  # fmt: skip
 
 
 def st_gcn_source(path: Path, options: Options) -> PendingClips:
@@ -68,22 +76,17 @@ def st_gcn_source(path: Path, options: Options) -> PendingClips:
             f"{path} has shape {shape}, not ({len(labels)} clips, 3, frames, joints, persons)."
         )
     clips = np.load(path, mmap_mode="r")
-    scored = options.columns == "xyc" if options.columns else shape[3] == OPENPOSE_JOINTS
-    coordinates = 2 if scored else shape[1]
-    found = filter(None, (normalisation_of(_values(stored)) for stored in clips))
-    signature = Signature.parse(
-        {
-            "layout": layout_for(path, shape[3], coordinates, options),
-            "persons": options.persons or shape[4],
-            "coordinates": coordinates,
-            "normalisation": "scaled to the image" if scored else next(found, "raw"),
-        },
-        path,
-    )
-    jobs = [
-        Job(f"{path}: {name}", partial(_clip, name, label, split, stored, signature))
+    form = _form(clips, options)
+    takes = [
+        Take(
+            f"{path}: {name}",
+            form,
+            partial(_grid, stored),
+            name,
+            shape[4],
+            label=label,
+            splits=(split,),
+        )
         for name, label, stored in zip(names, labels, clips, strict=True)
     ]
-    return PendingClips(
-        str(path), signature, classes_for(label_path, names, labels), jobs, len(jobs)
-    )
+    return numbered_source(str(path), takes, options)

@@ -1,98 +1,206 @@
-"""A table with a row for each frame: decides which of its columns are keypoints."""
+"""Divides the rows of a table into clips, frames, persons and joints."""
 
 import re
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
-from simba.data.interpretations import COLUMNS, Grid
-from simba.data.readers.table_text import parse_table
+from simba.data.clips import name_key, natural_key
+from simba.data.description import needs_describing
+from simba.data.folders_and_zips import File
+from simba.data.joint_names import numbers_of
+from simba.data.pending import Options
+from simba.data.readers.column_names import SPLITS, label_text
+from simba.data.readers.table_columns import columns_of, named_form
+from simba.data.readers.table_keys import Keys, changes, combined
+from simba.data.readers.table_text import TextTable
+from simba.data.readers.table_values import Table, Values, parquet_table
+from simba.data.scratch import Scratch
+from simba.data.takes import Form, Grid, Sightings, Take, check_are_clips, places_of
 from simba.errors import SimbaError
 
-_AXES = {"x": "x", "y": "y", "z": "z"} | dict.fromkeys(
-    ("c", "v", "conf", "confidence", "score", "vis", "visibility", "likelihood", "prob"), "c"
-)
-_CLOCK = re.compile(r"frame|time|^(index|idx|t|unnamed.*|)$")
-_PERSON = re.compile(r"(person|body|track|player)[ _]?(id|index)?")
-MOST_LEADING_COLUMNS = 3
+MAX_TABLE_BYTES = 64 * 2**30
+SHORTEST_RUN = 4
+JUMP = 5  # Times the usual step between rows.
+ROWS_EXAMINED = 2**13
 
 
-def _axis_and_joint(name: str) -> tuple[str, str] | None:
-    """Reads `nose_x`, `X12`, `leftHipY` and the like."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
-    for place in reversed(range(len(words))):
-        if words[place] in _AXES:
-            return _AXES[words[place]], " ".join(words[:place] + words[place + 1 :])
-    return None
+def _grouped(rows: np.ndarray, codes: np.ndarray) -> list[np.ndarray]:
+    """The rows of each code, in the order of their first rows."""
+    if len(starts := changes(codes)) < len(np.unique(codes[np.append(0, starts)])):
+        return np.split(rows, starts)
+    order = np.argsort(codes, kind="stable")
+    return sorted(np.split(rows[order], changes(codes[order])), key=lambda own: own[0])
 
 
-def _named_grid(header: list[str], values: np.ndarray) -> Grid | None:
-    """Gathers each joint's columns, in whatever order the header has them."""
-    joints: dict[tuple[str, int], dict[str, int]] = defaultdict(dict)
-    repeats: dict[tuple[str, str], int] = defaultdict(int)
-    for number, name in enumerate(header):
-        if found := _axis_and_joint(name):
-            joints[found[1], repeats[found]][found[0]] = number
-            repeats[found] += 1
-    points = {joint: axes for joint, axes in joints.items() if "x" in axes and "y" in axes}
-    if len(points) < 2:
-        return None
-    flat = [name for (name, _), axes in points.items() if "z" not in axes]
-    if 0 < len(flat) < len(points):
-        raise SimbaError(f"has a z column for some joints, but none for {flat[0]}")
-    columns = "".join(axis for axis in "xyzc" if all(axis in axes for axes in points.values()))
-    order = list(points)
-    if all(name.isdecimal() for name, _ in order):  # x0, x1, x10, x11, x2 come from sorted keys.
-        order.sort(key=lambda joint: (joint[1], int(joint[0])))
-    picked = [points[joint][axis] for joint in order for axis in columns]
-    return Grid(values[:, picked], columns=[columns], joint_names=[name for name, _ in order])
+class _Divider:
+    def __init__(self, values: Values, keys: Keys, form: Form, options: Options) -> None:
+        self.values, self.keys, self.form, self.options = values, keys, form, options
 
+    def _repeats(self, rows: np.ndarray) -> bool:
+        """Whether two of the rows claim one place."""
+        keys = self.keys
+        if keys.clock is None:
+            return False
+        frames = keys.clock[rows]
+        if (frames[1:] > frames[:-1]).all():
+            return False
+        others = [own.codes[rows] for own in (keys.persons, keys.joints) if own]
+        places = np.sort(combined([np.unique(frames, return_inverse=True)[1], *others]))
+        return bool((places[1:] == places[:-1]).any())
 
-def _in_time_order(header: list[str], values: np.ndarray) -> np.ndarray:
-    for name, column in zip(header, values.T, strict=True):
-        if _PERSON.fullmatch(name.lower()) and len(np.unique(column)) > 1:
-            raise SimbaError(
-                f"has a row for each {name}; put all persons of a frame side by side in one row"
+    def _restarts(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Frames that begin again begin a clip. One that only comes twice in a row is a frame."""
+        keys = self.keys
+        if keys.clock is None or not self._repeats(rows):
+            return [rows]
+        pieces = np.split(rows, np.flatnonzero(np.diff(keys.clock[rows]) < 0) + 1)
+        shuffled = len(rows) < SHORTEST_RUN * len(pieces) > SHORTEST_RUN
+        if shuffled or ((keys.persons or keys.joints) and any(map(self._repeats, pieces))):
+            raise keys.refusal("has several rows for one frame, and no column to tell them apart")
+        return pieces
+
+    def _by_label(self, rows: np.ndarray) -> list[np.ndarray]:
+        keys = self.keys
+        if not keys.labels or not len(changes(labels := keys.labels.codes[rows])):
+            return [rows]
+        if keys.clock is None:
+            return [rows] if self.options.untrimmed else np.split(rows, changes(labels))
+        if self.options.untrimmed or self.options.labels:
+            return [rows]
+        order = np.argsort(keys.clock[rows], kind="stable")
+        pieces = np.split(rows[order], changes(labels[order]))
+        if any(keys.clock[one[-1]] == keys.clock[other[0]] for one, other in pairwise(pieces)):
+            raise keys.refusal("has several labels in one frame. If each person is a clip, say so")
+        return [np.sort(piece) for piece in pieces]
+
+    def _recordings(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Clips of different classes may share an id, and count their frames from the start."""
+        if self.keys.labels and self._repeats(rows):
+            labels = self.keys.labels.codes[rows]
+            in_order = (
+                self.keys.clock is not None and (np.diff(self.keys.clock[rows]) < 0).mean() < 0.2
             )
-    for name, column in zip(header, values.T, strict=True):
-        if name.lower().startswith("frame") and not np.isnan(column).any():
-            return values[np.argsort(column, kind="stable")]
-    return values
+            if not in_order:
+                return [piece for own in _grouped(rows, labels) for piece in self._restarts(own)]
+        return self._restarts(rows)
+
+    def clips(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each one's name and rows."""
+        rows, ids = np.arange(self.values.rows, dtype=np.int32), self.keys.clips
+        for own in _grouped(rows, ids) if ids is not None else [rows]:
+            name = self.keys.name_at(own[0])
+            pieces = [piece for take in self._recordings(own) for piece in self._by_label(take)]
+            for number, piece in enumerate(pieces, 1):
+                yield "/".join(filter(None, (name, str(number) * (len(pieces) > 1)))), piece
+
+    def _jumps_at(self, rows: np.ndarray, starts: np.ndarray) -> bool:
+        numbers = self.values.keypoints(rows[:ROWS_EXAMINED])
+        steps = np.nan_to_num(np.abs(np.diff(numbers, axis=0))).sum(1)
+        there = steps[starts[starts < len(numbers)] - 1]
+        return len(there) > 0 and bool(np.median(there) > JUMP * np.median(steps))
+
+    def _check_unknown(self, rows: np.ndarray) -> None:
+        """Stops at a column that may tell clips, classes or persons apart."""
+        keys = self.keys
+        for column in keys.unknown:
+            codes, cells = self.values.texts[column]
+            if not len(changes(codes[rows])):
+                continue
+            ordered = (
+                rows if keys.clock is None else rows[np.argsort(keys.clock[rows], kind="stable")]
+            )
+            starts, distinct = changes(codes[ordered]), np.unique(codes[rows])
+            if not all(cells[code] for code in distinct) or len(rows) < SHORTEST_RUN * len(
+                distinct
+            ):
+                continue
+            in_runs = len(rows) >= SHORTEST_RUN * (len(starts) + 1)
+            is_text = not all(
+                re.fullmatch(r"[-\d.,]+|true|false", cells[n].lower()) for n in distinct
+            )
+            names_runs = is_text or len(starts) < len(distinct)
+            if (in_runs and names_runs) or self._jumps_at(rows, changes(codes[rows])):
+                name = keys.names[column] or column
+                raise needs_describing(
+                    f"has a column, {name}, that changes from {cells[distinct[0]]!r} to "
+                    f"{cells[distinct[1]]!r} within a clip. It may be a `label`, `clip`, `person` "
+                    "or `group`, or one to `ignore`",
+                    keys.found | {"clip" if keys.labels else "label": [name]},
+                )
+
+    def _grid(self, rows: np.ndarray, joints: np.ndarray | None, tracks: np.ndarray) -> Grid:
+        keys = self.keys
+        frames, times = (None if own is None else own[rows] for own in (keys.frames, keys.times))
+        persons = None
+        if keys.persons:
+            persons = np.argsort(tracks)[np.searchsorted(np.sort(tracks), keys.persons.codes[rows])]
+        places = None if joints is None or not keys.joints else joints[keys.joints.codes[rows]]
+        sightings = Sightings(self.values.keypoints(rows), frames, times, persons, places)
+        grid = sightings.arranged(1 if joints is None else len(joints))
+        return grid if keys.numbers_frames else grid._replace(frames=None)
+
+    def takes(self, origin: str) -> list[Take]:
+        keys, form, joints, takes, lengths = self.keys, self.form, None, [], []
+        if keys.joints:
+            names = keys.joints.values
+            order = np.argsort(numbers_of(names) or range(len(names)), kind="stable")
+            columns = tuple(kind for kind in form.columns if len(kind) == form.width)
+            form, joints = named_form([names[n] for n in order], columns), np.argsort(order)
+            form = replace(form, joints=len(names), sparse=True)
+        form = replace(form, notes=keys.notes())
+        for name, rows in self.clips():
+            self._check_unknown(rows)
+            tracks, persons, people = np.zeros(1, int), 1, []
+            if keys.persons and keys.clock is not None:
+                codes, ids = keys.persons.codes[rows], keys.persons.values
+                tracks = np.array(sorted(np.unique(codes), key=lambda n: natural_key(ids[n])))
+                ranks = np.argsort(tracks)[np.searchsorted(np.sort(tracks), codes)]
+                persons, people = (
+                    places_of(keys.clock[rows], ranks).max() + 1,
+                    [ids[n] for n in tracks],
+                )
+            split = keys.splits and SPLITS.get(
+                name_key(keys.splits.values[keys.splits.codes[rows[0]]])
+            )
+            label = keys.labels and label_text(keys.labels.values[keys.labels.codes[rows[0]]])
+            lengths.append(len(rows) / (1 if joints is None else len(joints)) / persons)
+            takes.append(
+                Take(
+                    f"{origin}: {name}" if name else origin, form,
+                    partial(self._grid, rows, joints, tracks), name, int(persons), tuple(people),
+                    label=label or (keys.labels and self.options.between) or None,
+                    splits=(split,) if split else (), tags=keys.tags_of(rows),
+                )
+            )  # fmt: skip
+        check_are_clips(lengths)
+        return takes if len(takes) > 1 else [replace(takes[0], name="", origin=origin)]
 
 
-def _unnamed_grids(values: np.ndarray) -> list[Grid]:
-    """Every way to trim counters and empty columns from the edges."""
-    empty, steps = np.isnan(values).all(0), np.diff(values, axis=0)
-    whole = (values == np.round(values)).all(0)
-    rises = (steps >= 0).all(0) & ((steps > 0).any(0) | (len(values) == 1) & whole)
-    counts = (steps == 1).all(0) & whole & (len(values) > 2)
-    fewest = int(np.argmin(np.append(counts, False)))
-    most = min(int(np.argmin(np.append(empty | rises, False))), MOST_LEADING_COLUMNS)
-    spare = min(int(np.argmin(np.append(empty[::-1], False))), MOST_LEADING_COLUMNS)
-    grids = []
-    for first in range(min(fewest, most), most + 1):
-        for last in range(len(empty), len(empty) - spare - 1, -1):
-            gaps = empty[first:last]
-            # A joint that was never detected is empty in x and in y alike.
-            fitting = [
-                columns
-                for columns in COLUMNS
-                if len(gaps) % len(columns) == 0
-                and (gaps[:: len(columns)] == gaps[1 :: len(columns)]).all()
-                and (
-                    gaps[:: len(columns)] == gaps[len(columns.rstrip("c")) - 1 :: len(columns)]
-                ).all()
-            ]
-            grids.append(Grid(values[:, first:last], columns=fitting))
-    return grids
+def takes_of_table(table: Table, origin: str, options: Options, scratch: Scratch) -> list[Take]:
+    columns = columns_of(table.names, table.kinds, options.description)
+    clocks = [
+        column
+        for role in ("frame", "time")
+        for column in columns.keys[role]
+        if table.kinds[column] != "text"
+    ]
+    keyed: Sequence[int] = [column for own in columns.keys.values() for column in own]
+    texts = [column for column in (*keyed, *columns.unknown) if column not in clocks]
+    values = Values(table, columns.keypoints, clocks, texts, scratch)
+    keys = Keys(table.names, columns, values, options.description)
+    return _Divider(values, keys, columns.form, options).takes(origin)
 
 
-def table_grids(content: bytes) -> list[Grid]:
-    header, values = parse_table(content)
-    if header:
-        values = _in_time_order(header, values)
-        if grid := _named_grid(header, values):
-            return [grid]
-        extra = [_CLOCK.search(n.lower()) or n.lower() in ("label", "class") for n in header]
-        values = values[:, [not found for found in extra]]
-    return _unnamed_grids(values)
+def table_takes(file: File, options: Options, scratch: Scratch) -> list[Take]:
+    with file.opened(MAX_TABLE_BYTES) as stream:
+        try:
+            is_parquet = file.suffix in (".parquet", ".pq")
+            table: Table = parquet_table(stream) if is_parquet else TextTable(stream)
+            return takes_of_table(table, str(file), options, scratch)
+        except pa.ArrowException as error:
+            raise SimbaError(f"is cut off, or is no table of numbers ({error})") from None

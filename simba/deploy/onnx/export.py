@@ -1,7 +1,8 @@
 """Exports a stream or a whole run to ONNX, and checks the result before naming it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +14,9 @@ from simba import checksum
 from simba.deploy.onnx.folding import folded
 from simba.deploy.onnx.halving import halved
 from simba.deploy.onnx.tracing import Trace
-from simba.deploy.onnx.writing import write_model
+from simba.deploy.onnx.writing import PRODUCER, write_model
 from simba.errors import SimbaError
-from simba.files import atomic_path
+from simba.files import atomic_path, begins_with, check_replaceable
 from simba.models.streams import DeriveStream
 from simba.ops.dispatch import use_kernels
 from simba.scoring import probes
@@ -59,11 +60,22 @@ def convert(path: Path, precision: str, streams: Sequence[str] | None) -> Export
     return Exported(model, card, clips, np.stack(logits, axis=1))
 
 
-def output_path(model: Path, out: Path | None, suffix: str) -> Path:
-    """Beside the model by default. The suffix tells `load` the kind, and protects other files."""
-    if out and out.suffix != suffix:
-        raise SimbaError(f"--out must end in {suffix}, which {out} does not.")
-    return out or (model / f"model{suffix}" if model.is_dir() else model.with_suffix(suffix))
+def output_path(
+    model: Path, out: Path | None, suffix: str, is_ours: Callable[[Path], bool]
+) -> Path:
+    """Beside the model by default. The suffix tells `load` the kind."""
+    out = out or (model / f"model{suffix}" if model.is_dir() else model.with_suffix(suffix))
+    check_replaceable(out, is_ours, suffix)
+    return out
+
+
+def _is_our_export(path: Path) -> bool:
+    """Tools that optimise a model keep its maker's name, but not its checksum."""
+    with suppress(SimbaError):
+        if begins_with(PRODUCER.encode())(path):
+            checksum.verify(path.read_bytes(), path)
+            return True
+    return False
 
 
 def save_checked(exported: Exported, path: Path, precision: str) -> float:
@@ -81,7 +93,7 @@ def export_onnx(
     precision: str = "fp32",
     streams: Sequence[str] | None = None,
 ) -> Path:
-    out = output_path(path, out, ".onnx")
+    out = output_path(path, out, ".onnx", _is_our_export)
     exported = convert(path, precision, streams)
     with atomic_path(out) as partial:
         difference = save_checked(exported, partial, precision)

@@ -21,6 +21,7 @@ from simba.scoring.onnx_runtime import INPUT, LOGITS, PROBABILITIES
 from simba.storage.card import Card
 from simba.version import __version__
 
+PRODUCER = "simba-sar"
 IR_VERSION = 9  # TensorRT 10 reads no newer one.
 MAX_WEIGHT_BYTES = 2 * 10**9  # What one ONNX file can hold.
 FORMS: dict[str, Callable[..., str]] = {
@@ -80,6 +81,6 @@ def write_model(streams: Sequence[tuple[Value, list[Op]]], card: Card) -> ModelP
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)],
         functions=list(g.functions.values()),
         ir_version=IR_VERSION,
-        producer_name="simba-sar",
+        producer_name=PRODUCER,
         producer_version=__version__,
     )

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +16,7 @@ import onnx.inliner
 from simba.checksum import sealed
 from simba.deploy.onnx.export import Exported, convert, output_path, save_checked
 from simba.errors import SimbaError, require
-from simba.files import atomic_path, write_atomically
+from simba.files import atomic_path, check_replaceable, write_atomically
 from simba.ops.scan import onnx as scan
 from simba.scoring.cuda_driver import Gpu, NoGpuError
 from simba.scoring.onnx_runtime import INPUT
@@ -26,6 +27,7 @@ from simba.scoring.tensorrt_runtime import (
     card_path,
     import_library,
     logger_of,
+    read_engine_card,
 )
 
 log = logging.getLogger(__name__)
@@ -79,11 +81,22 @@ def _build(trt: Any, exported: Exported, batch_size: int, plugin: bool) -> bytes
     return bytes(engine)
 
 
+def _described_hash(engine: Path) -> str | None:
+    with suppress(SimbaError):
+        return read_engine_card(engine).sha256
+    return None
+
+
+def _is_our_engine(path: Path) -> bool:
+    return _described_hash(path) == hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def export_engine(
     path: Path, out: Path | None = None, precision: str = "fp32",
     streams: Sequence[str] | None = None, batch_size: int = 64, plugin: bool = True,
 ) -> Path:  # fmt: skip
-    out, library = output_path(path, out, ".engine"), _library()
+    out, library = output_path(path, out, ".engine", _is_our_engine), _library()
+    check_replaceable(card_path(out), lambda _: _described_hash(out) is not None)
     trt, gpu = import_library(library), None
     try:
         gpu = Gpu()

@@ -39,8 +39,9 @@ def _prepared(data: DataSettings, out: Path) -> Path:
     paths = [Path(source).expanduser() for source in data.sources()]
     if len(paths) == 1 and is_store(paths[0]):
         return paths[0]
-    options = read_options(data.layout, data.persons, data.columns)
+    options = read_options(**data.reading())
     files = [f for path in paths for f in (list_files(path) if path.is_dir() else [path])]
+    files += [options.labels] if options.labels else []
     stats = [(str(file), Path(str(file)).exists() and os.stat(str(file))) for file in files]
     versions = [(name, stat and (stat.st_size, stat.st_mtime_ns)) for name, stat in stats]
     store = (
