@@ -262,5 +262,5 @@ def assemble(
     by_person = any(take.person for take in takes)
     return PendingClips(
         name, signature, list(names.values()), jobs, len(jobs), skipped, notes, by_person,
-        relabelled=options.labels is not None,
+        threaded=False, relabelled=options.labels is not None,
     )  # fmt: skip

@@ -56,11 +56,12 @@ def points_of(values: np.ndarray, columns: str) -> np.ndarray:
 
 def detected_joints(points: np.ndarray, values: np.ndarray, layout: Layout) -> np.ndarray:
     """A joint is undetected if it is NaN, -1 or 0 in all its coordinates, or has no confidence."""
-    detected = _all(points == points) & ~_all(points == -1)
+    detected = _all(points == points)
     if values.shape[-1] > points.shape[-1]:
         detected &= ~_doubted(values[..., -1])
-    zero = _all(points == 0)
-    if (zero & detected).any():
+    if (marked := points == -1).any():
+        detected &= ~_all(marked)
+    if (marked := points == 0).any() and ((zero := _all(marked)) & detected).any():
         detected &= ~zero | _true_zeros(points, zero, detected & ~zero, layout)
     return detected
 
@@ -74,18 +75,17 @@ def lead_poses(values: np.ndarray, columns: str, layout: Layout) -> np.ndarray:
 
 
 def _fill_person(points: np.ndarray, detected: np.ndarray, layout: Layout) -> None:
-    frames, known = np.arange(len(points))[:, None], np.asarray(detected.any(0))
-    gap, joint = np.nonzero(~detected & known)
-    before = np.maximum.accumulate(np.where(detected, frames, -1))[gap, joint]
-    after = np.minimum.accumulate(np.where(detected, frames, len(points))[::-1])[::-1][gap, joint]
-    before, after = (
-        np.where(before < 0, after, before),
-        np.where(after < len(points), after, before),
-    )
-    start, share = points[before, joint], (gap - before) / np.maximum(after - before, 1)
+    frames, known = len(points), np.asarray(detected.any(0))
+    by_joint = (detected | ~known).T.ravel()  # Each joint's track, one after the other.
+    seen, gaps = by_joint.nonzero()[0], (~by_joint).nonzero()[0]
+    (joint, frame), following = np.divmod(gaps, frames), gaps - np.arange(len(gaps))
+    before, after = (seen.take(n, mode="clip") - joint * frames for n in (following - 1, following))
+    before = np.where(before < 0, after, before)
+    after = np.where(after < frames, after, before)
+    start, share = points[before, joint], (frame - before) / np.maximum(after - before, 1)
     with np.errstate(invalid="ignore"):
-        points[gap, joint] = start + (points[after, joint] - start) * share[:, None]
-    for unseen in np.flatnonzero(~known):
+        points[frame, joint] = start + (points[after, joint] - start) * share[:, None]
+    for unseen in (~known).nonzero()[0]:
         ancestor = int(unseen)
         while not known[ancestor] and layout.parents[ancestor] != ancestor:
             ancestor = layout.parents[ancestor]
@@ -101,6 +101,9 @@ def fill_undetected(values: np.ndarray, columns: str, layout: Layout) -> np.ndar
     points = points_of(values, columns)
     detected = detected_joints(points, values, layout)
     if detected.all():
+        return points
+    if points.shape[1] == 1 and detected.any():
+        _fill_person(points[:, 0], detected[:, 0], layout)
         return points
     present, keypoints = np.asarray(detected.any(2)), np.zeros_like(points)
     for person in np.flatnonzero(present.any(0)):

@@ -98,8 +98,9 @@ def with_persons(keypoints: np.ndarray, persons: int) -> np.ndarray:
 def normalisation_of(keypoints: np.ndarray) -> Normalisation | None:
     """Whether a joint of the first person is pinned to the origin. None if nothing moves."""
     person = keypoints[:, 0]
-    if len(person) > 1 and np.abs(person[0]).max(1).min() > 1e-3 * np.abs(person[0]).max():
-        return "raw" if (person != person[0]).any() else None  # The first frame settles it.
+    first = np.square(person[0], dtype=float).sum(1)
+    if first.min() > 1e-6 * first.max() and (person[-1] != person[0]).any():
+        return "raw"  # The usual case, which two frames settle.
     person = person[person.any((1, 2))]
     if (person == person[:1]).all():
         return None

@@ -20,10 +20,11 @@ KEYPOINT_TYPE = np.dtype("<f4")
 
 def fingerprint(keypoints: np.ndarray) -> int:
     """Equal for clips of equal content, whatever their names and absent persons."""
-    seen = [person for person in keypoints.swapaxes(0, 1) if person.any()]
-    # Adding zero turns -0.0 into 0.0.
-    digest = hashlib.sha256((np.array(seen, KEYPOINT_TYPE) + 0).data).digest()
-    return int.from_bytes(digest[:8], "little")
+    seen = [person for person in keypoints.swapaxes(0, 1) if person[0].any() or person.any()]
+    digest = hashlib.sha256()
+    for person in seen:  # Adding zero turns -0.0 into 0.0.
+        digest.update(np.add(person, 0, dtype=KEYPOINT_TYPE, order="C").data)
+    return int.from_bytes(digest.digest()[:8], "little")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 Each function takes one person's poses as (frames, joints, coordinates), with NaN where undetected.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -81,22 +82,23 @@ def misfit(poses: np.ndarray, layout: Layout) -> float | None:
 
 
 def _step(before: np.ndarray, after: np.ndarray) -> float:
-    """How far the typical joint lies from where it was, in body sizes."""
-    moves = np.sqrt(((after - before) ** 2).sum(-1))
-    moves = np.sort(moves[np.isfinite(moves)])
-    size = np.sqrt(_mean(((before - _mean(before, 1)[:, None]) ** 2).sum(-1).ravel(), 0))
-    return float(moves[len(moves) // 2] / size) if len(moves) and size > 0 else 0
+    """How far the typical joint lies from where it was, in body sizes. None may be NaN."""
+    moves, ones = after - before, np.ones(before.shape[1], before.dtype)
+    spread = before - (ones @ before)[:, None] / len(ones)
+    squares, size = np.einsum("fjc,fjc->fj", moves, moves).ravel(), float(np.vdot(spread, spread))
+    squares.partition(middle := len(squares) // 2)
+    return math.sqrt(squares[middle] * len(squares) / size) if 0 < size < math.inf else 0
 
 
 def are_unrelated(poses: np.ndarray) -> bool:
     """True of stills: bodies that resemble the next one no more than one that is far away."""
     if len(poses) < 5:
         return False
-    rows = np.arange(0, len(poses) - 1, max(1, len(poses) // 24) | 1)
-    near = _step(poses[rows], poses[rows + 1])
-    if near < UNRELATED_STEP:
+    stride = max(1, len(poses) // 16) | 1
+    some, following = poses[:-1:stride], poses[1::stride]
+    if (near := _step(some, following)) < UNRELATED_STEP:
         return False
-    far = _step(poses[rows], poses[(rows + len(poses) // 2) % len(poses)])
+    far = _step(some, np.roll(poses, len(poses) // 2, 0)[:-1:stride])
     return near > UNRELATED_SHARE * far and _is_steady(_distances(poses))
 
 

@@ -163,8 +163,11 @@ def _as_asked(source: PendingClips, options: Options) -> PendingClips:
         raise SimbaError(
             f"{source.name} holds {signature}, but the model takes {options.model}.{axes}"
         )
-    jobs = _fitted(source, signature.persons, source.classes, options.fps)
-    return replace(source, signature=signature, jobs=jobs)
+    if signature.persons < has.persons or options.fps:
+        source = replace(
+            source, jobs=_fitted(source, signature.persons, source.classes, options.fps)
+        )
+    return replace(source, signature=signature)
 
 
 def _fitted(

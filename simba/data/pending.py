@@ -75,6 +75,8 @@ class PendingClips:
     """How the files were read."""
     by_person: bool = False
     """Some clips are one person of several."""
+    threaded: bool = True
+    """False where loading a clip is mostly Python, which threads would only slow."""
     relabelled: bool = False
     """`Options.labels` has been applied."""
 
@@ -82,7 +84,7 @@ class PendingClips:
         """In order. A bad file is added to `skipped`; if no file is good, that is an error."""
         names: set[tuple[str, str]] = set()
         with progress("Reading", self.count, show_progress) as bar:
-            for origin, result in in_parallel(_attempt, self.jobs):
+            for origin, result in (in_parallel if self.threaded else map)(_attempt, self.jobs):
                 bar.update()
                 if isinstance(result, str):
                     self.skipped.append(f"{origin} {result}")

@@ -1,5 +1,7 @@
 """Holds numbers between reading a file and cleaning its clips, on disk once there are many."""
 
+import math
+import mmap
 import weakref
 from collections.abc import Callable
 from tempfile import TemporaryFile
@@ -34,5 +36,7 @@ class Scratch:
     def _mapped(self, offset: int, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         """Mapped anew for each use, so that the pages which were read do not stay resident."""
         assert self._file is not None
-        with self._lock:
-            return np.asarray(np.memmap(self._file, dtype, "r", offset, shape))
+        count, slack = math.prod(shape), offset % mmap.ALLOCATIONGRANULARITY
+        size = slack + count * dtype.itemsize
+        pages = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=offset - slack)
+        return np.frombuffer(pages, dtype, count, slack).reshape(shape)

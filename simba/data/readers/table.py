@@ -50,14 +50,17 @@ class _Divider:
         if (frames[1:] > frames[:-1]).all():
             return False
         others = [own.codes[rows] for own in (keys.persons, keys.joints) if own]
-        places = np.sort(combined([np.unique(frames, return_inverse=True)[1], *others]))
+        if others and (frames[1:] >= frames[:-1]).all():
+            ranks = np.append(0, np.cumsum(frames[1:] > frames[:-1]))
+        else:
+            ranks = np.unique(frames, return_inverse=True)[1]
+        places = np.sort(combined([ranks, *others]))
         return bool((places[1:] == places[:-1]).any())
 
     def _restarts(self, rows: np.ndarray) -> list[np.ndarray]:
         """Frames that begin again begin a clip. One that only comes twice in a row is a frame."""
         keys = self.keys
-        if keys.clock is None or not self._repeats(rows):
-            return [rows]
+        assert keys.clock is not None
         pieces = np.split(rows, np.flatnonzero(np.diff(keys.clock[rows]) < 0) + 1)
         shuffled = len(rows) < SHORTEST_RUN * len(pieces) > SHORTEST_RUN
         if shuffled or ((keys.persons or keys.joints) and any(map(self._repeats, pieces))):
@@ -80,14 +83,13 @@ class _Divider:
 
     def _recordings(self, rows: np.ndarray) -> list[np.ndarray]:
         """Clips of different classes may share an id, and count their frames from the start."""
-        if self.keys.labels and self._repeats(rows):
-            labels = self.keys.labels.codes[rows]
-            in_order = (
-                self.keys.clock is not None and (np.diff(self.keys.clock[rows]) < 0).mean() < 0.2
-            )
-            if not in_order:
-                return [piece for own in _grouped(rows, labels) for piece in self._restarts(own)]
-        return self._restarts(rows)
+        clock, labels = self.keys.clock, self.keys.labels
+        if clock is None or not self._repeats(rows):
+            return [rows]
+        if not labels or (np.diff(clock[rows]) < 0).mean() < 1 / SHORTEST_RUN:
+            return self._restarts(rows)
+        classes = _grouped(rows, labels.codes[rows])
+        return [own for c in classes for own in (self._restarts(c) if self._repeats(c) else [c])]
 
     def clips(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each one's name and rows."""

@@ -5,17 +5,22 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from simba.data.pending import in_parallel
 from simba.data.readers.column_names import MISSING
 from simba.data.readers.table_columns import Kind
 from simba.errors import SimbaError
 
-CHUNK_BYTES, BLOCK_BYTES = 2**25, 2**21
-HEAD_BYTES, HEAD_LINES, TITLE_LINES = 2**22, 400, 40
+CHUNK_BYTES = 2**21
+HEAD_BYTES, HEAD_LINES, TITLE_LINES = 2**21, 200, 40
 FEWEST_NUMBERS = 4  # A line with fewer may be a title or a footer.
 _DIGITS = r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
 _NUMBER = re.compile(rf"\s*{_DIGITS}\s*", re.IGNORECASE)
@@ -203,12 +208,12 @@ class TextTable:
             ] * size
         return cells
 
-    def _tidied(self, chunk: bytes, numbers: Sequence[int]) -> bytes:
+    def _tidied(self, chunk: bytes, lines_before: int, numbers: Sequence[int]) -> bytes:
         """As plain CSV, without blank lines, footers and repeated headers."""
         tidy, width, before = io.StringIO(), self._width, ""
         writer, plain = csv.writer(tidy), re.compile(r"[-\d.e\0]*" if self._decimal != "," else "")
         for end, cells in _records(chunk.decode(errors="replace"), self._separator):
-            line, filled = self._line + end, list(filter(str.strip, cells))
+            line, filled = lines_before + end, list(filter(str.strip, cells))
             if not filled or cells in self._headers:
                 continue
             remark = len(filled) < FEWEST_NUMBERS and _is_text(filled[0]) and filled[0] != before
@@ -234,7 +239,7 @@ class TextTable:
             pa.BufferReader(chunk),
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(len(self.names)))),
-                use_threads=len(chunk) > BLOCK_BYTES, block_size=BLOCK_BYTES,
+                use_threads=False, block_size=len(chunk) + 1,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter="," if tidy else self._separator, newlines_in_values=tidy
@@ -245,36 +250,40 @@ class TextTable:
             ),
         )  # fmt: skip
 
-    def _chunks(self) -> Iterator[bytes]:
-        chunk = self._first
+    def _chunks(self) -> Iterator[tuple[bytes, int]]:
+        """Whole records, and the number of lines before them."""
+        chunk, lines = self._first, self._line
         while chunk := chunk + self._file.readline():
             while self._lists and chunk.count(b'"') % 2 and (rest := self._file.readline()):
                 chunk += rest
-            yield chunk
-            self._line += chunk.count(b"\n")
+            yield chunk, lines
+            lines += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
             chunk = self._file.read(CHUNK_BYTES)
+
+    def _batches_of(
+        self, types: dict[int, pa.DataType], piece: tuple[bytes, int]
+    ) -> list[pa.RecordBatch]:
+        with suppress(pa.ArrowInvalid):
+            if not self._lists:
+                table = self._parsed(piece[0], types, tidy=False)
+                if not _has_blank_rows(table, piece[0], self._separator):
+                    return table.to_batches()
+        numbers = [column for column, kind in types.items() if pa.types.is_floating(kind)]
+        tidy = self._tidied(*piece, numbers)
+        return self._parsed(tidy, types, tidy=True).to_batches() if tidy else []
 
     def batches(self, types: dict[int, pa.DataType]) -> Iterator[pa.RecordBatch]:
         """Of those columns, in that order."""
-        numbers = [column for column, kind in types.items() if pa.types.is_floating(kind)]
-        for chunk in self._chunks():
-            try:
-                table = None if self._lists else self._parsed(chunk, types, tidy=False)
-            except pa.ArrowInvalid:
-                table = None
-            if table is None or _has_blank_rows(table, chunk, self._separator):
-                if not (tidy := self._tidied(chunk, numbers)):
-                    continue
-                try:
-                    table = self._parsed(tidy, types, tidy=True)
-                except pa.ArrowInvalid as error:
-                    raise SimbaError(f"is not a table ({error})") from None
-            yield from table.to_batches()
+        parse = partial(self._batches_of, types)
+        several = len(self._first) > HEAD_BYTES / 2
+        return chain.from_iterable((in_parallel if several else map)(parse, self._chunks()))
 
 
 def _has_blank_rows(table: pa.Table, chunk: bytes, separator: str) -> bool:
     """Arrow takes a row of nothing but separators for a frame, and so too a title on one."""
-    if not all(column.null_count for column in table.columns if pa.types.is_floating(column.type)):
+    numbers = [column for column in table.columns if pa.types.is_floating(column.type)]
+    if not all(column.null_count for column in numbers):
         return False
+    run = separator.encode() * (table.num_columns - 1)
     mark = re.escape(separator).encode()
-    return re.search(rb"(?m)^[^%s\n]*%s+\r?$" % (mark, mark), chunk) is not None
+    return run in chunk and bool(re.search(rb"(?m)^[^%s\n]*%s+\r?$" % (mark, mark), chunk))

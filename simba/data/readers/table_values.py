@@ -1,6 +1,8 @@
 """Reads a table's columns once: its keypoints into scratch space, and its keys into memory."""
 
+from bisect import bisect
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import IO, NamedTuple, Protocol
 
 import numpy as np
@@ -121,16 +123,18 @@ class Values:
                 pieces[column].append(narrow[np.asarray(np.from_dlpack(own.indices), np.int32)])
         if not self._blocks:
             raise SimbaError("has no rows of numbers")
-        self._ends, self.rows = np.array(ends), ends[-1]
+        self._ends, self.rows = ends, ends[-1]
         self.clocks = {column: np.concatenate(pieces.pop(column)) for column in clocks}
         self.texts = {n: Texts(np.concatenate(pieces.pop(n)), list(seen[n])) for n in texts}
 
     def keypoints(self, rows: np.ndarray) -> np.ndarray:
         """`rows` rise."""
-        cuts = np.searchsorted(rows, self._ends)
+        first, last = bisect(self._ends, rows[0]) - 1, bisect(self._ends, rows[-1])
+        cuts = rows.searchsorted(self._ends[first : last + 1])
         parts = [
-            self._blocks[block]().take(rows[cuts[block] : cuts[block + 1]] - self._ends[block], 0)
-            for block in np.flatnonzero(np.diff(cuts))
+            self._blocks[block]().take(rows[start:stop] - self._ends[block], 0)
+            for block, (start, stop) in enumerate(pairwise(cuts), first)
+            if start < stop
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
