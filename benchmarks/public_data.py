@@ -1,9 +1,10 @@
-"""Lays out SBU and UTKinect as a user's own clips."""
+"""Five public data sets, laid out as a user's own clips, with their test and validation splits."""
 
+import csv
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import yaml
 
 from benchmarks.reference_data import REFERENCE_FOLDER
@@ -23,39 +24,61 @@ SBU_LAYOUT = {
 }
 
 
-def _archive(name: str) -> zipfile.Path:
-    return zipfile.Path(REFERENCE_FOLDER / "data" / f"{name}.zip", f"{name}/")
+class PublicSet(NamedTuple):
+    path: Path
+    reading: dict[str, object]
+    """As `simba.read` takes it."""
+    tests: list[list[str]]
+    """For each fold the globs of its test clips; none where the data has its own."""
+    validation: list[str]
+    """Training clips that differ from the others as the test clips do."""
 
 
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+def _unpacked(name: str, folder: Path) -> Path:
+    if not (folder / name).exists():
+        with zipfile.ZipFile(REFERENCE_FOLDER / "data" / f"{name}.zip") as archive:
+            archive.extractall(folder)
+    return folder / name
 
 
-def write_sbu(folder: Path) -> list[list[str]]:
-    """Writes `clips` and `sbu.yaml`, and gives each fold's test globs."""
-    pairs = sorted((pair for pair in _archive("sbu").iterdir()), key=lambda pair: pair.name)
-    for pair in pairs:
-        for action in pair.iterdir():
-            for take in action.iterdir():
-                name = f"clips/{action.name}/{pair.name}_{take.name}.txt"
-                _write(folder / name, (take / "skeleton_pos.txt").read_bytes())
-    _write(folder / "sbu.yaml", yaml.safe_dump(SBU_LAYOUT).encode())
-    return [[f"{pairs[place - 1].name}_*" for place in fold] for fold in SBU_FOLDS]
+def nw_ucla(folder: Path) -> PublicSet:
+    return PublicSet(REFERENCE_FOLDER / "data/all_sqe.zip", {}, [[]], ["*_v02"])
 
 
-def write_utkinect(folder: Path) -> dict[str, list[tuple[str, int, int]]]:
-    """Writes `clips` and `recordings`, and gives each action's first and last row."""
-    archive, actions = _archive("utkinect"), {}
-    for line in (archive / "actionLabel.txt").read_text().splitlines():
-        name, *numbers = line.replace(":", " ").split() or [""]
-        if name and not numbers:
-            recording, text = name, (archive / f"joints_{name}.txt").read_bytes()
-            rows, frames = text.splitlines(), np.loadtxt(text.splitlines(), usecols=0)
-            _write(folder / f"recordings/{name}.txt", text)
-            actions[name] = []
-        elif numbers and "NaN" not in numbers:
-            inside = np.flatnonzero((frames >= int(numbers[0])) & (frames <= int(numbers[1])))
-            _write(folder / f"clips/{name}/{recording}.txt", b"\n".join(rows[n] for n in inside))
-            actions[recording].append((name, int(inside[0]), int(inside[-1])))
-    return actions
+def msr_action3d(folder: Path) -> PublicSet:
+    own = _unpacked("msr_action3d", folder)
+    return PublicSet(own / "clips", {"layout": own / "layout.yaml"}, [[]], ["s07_*", "s09_*"])
+
+
+def jhmdb(folder: Path) -> PublicSet:
+    """Clips of one video have numbers in a row, so the first third of each class validates."""
+    own, validation = _unpacked("jhmdb", folder), []
+    for action in sorted((own / "clips/train").iterdir()):
+        names = sorted((path.stem for path in action.iterdir()), key=lambda n: (len(n), n))
+        validation += names[: -(-len(names) // 3)]
+    return PublicSet(own / "clips", {"layout": own / "layout.yaml"}, [[]], validation)
+
+
+def sbu(folder: Path) -> PublicSet:
+    own = _unpacked("sbu", folder)
+    (folder / "sbu.yaml").write_text(yaml.safe_dump(SBU_LAYOUT))
+    pairs = sorted(pair.name for pair in own.iterdir())
+    folds = [[f"{pairs[place - 1]}/*" for place in fold] for fold in SBU_FOLDS]
+    return PublicSet(own, {"layout": folder / "sbu.yaml", "persons": 2}, folds, folds[1])
+
+
+def utkinect(folder: Path) -> PublicSet:
+    """Whole recordings, and a table of their actions. Subjects 1 to 5 train."""
+    own, recording = _unpacked("utkinect", folder), ""
+    with (folder / "actions.csv").open("w", newline="") as file:
+        (table := csv.writer(file)).writerow(["clip", "label", "start", "end"])
+        for line in filter(str.strip, (own / "actionLabel.txt").read_text().splitlines()):
+            name, *ends = line.replace(":", " ").split()
+            recording = recording if ends else name
+            table.writerows([[recording, name, *ends]] if ends else [])
+    test = [f"joints_s{subject:02}_*" for subject in range(6, 11)]
+    reading: dict[str, object] = {"labels": folder / "actions.csv"}
+    return PublicSet(own, reading, [test], ["joints_s04_*", "joints_s05_*"])
+
+
+PUBLIC_SETS = {make.__name__: make for make in (nw_ucla, msr_action3d, jhmdb, sbu, utkinect)}

@@ -81,6 +81,10 @@ scoring_options = _options(
     click.option("--precision", default="auto", metavar="auto|fp32|bf16|fp16"),
     click.option("--device", metavar="cpu|cuda", help="By default a GPU, if there is one."),
 )
+timeline_options = _options(
+    click.option("--timeline", is_flag=True, help="Find the actions in untrimmed recordings."),
+    click.option("--threshold", type=float, help="The least confidence of a timeline's frame."),
+)
 test_option = click.option("--test", multiple=True, metavar="GLOB", help="Names of the test clips.")
 
 
@@ -109,7 +113,7 @@ def train(arguments: tuple[str, ...]) -> None:
     config.data.sources()  # A mistake in the settings need not wait for torch to load.
     from simba.running import run
     from simba.running.launch import join_launch, leave_launch
-    from simba.scoring.evaluation import format_results
+    from simba.running.series import format_summary
     from simba.training.stopping import StoppedError, stop_file_exists
 
     results, status, everyone = None, 0, join_launch()
@@ -123,7 +127,7 @@ def train(arguments: tuple[str, ...]) -> None:
     is_main = everyone.is_main
     leave_launch()
     if results and is_main:
-        click.echo(format_results(results))
+        click.echo(format_summary(results))
     if status:
         sys.exit(status)
 
@@ -143,14 +147,17 @@ def slurm(default_config: str, arguments: tuple[str, ...]) -> None:
 @click.option("--out", required=True, type=_PATH, metavar="DATA", help="The file to write.")
 @reading_options
 @test_option
-def prepare(sources: tuple[str, ...], out: Path, test: tuple[str, ...], **reading: Any) -> None:
+@click.option("--group", metavar="PATTERN_OR_COLUMN", help="What stays on one side of a split.")
+def prepare(
+    sources: tuple[str, ...], out: Path, test: tuple[str, ...], group: str | None, **reading: Any
+) -> None:
     """Clean clips once, into a data set that opens instantly."""
     from simba.data.opening import find_clips, read_options
     from simba.data.store import write_store
     from simba.data.summary import summarise
 
     source = find_clips(sources, read_options(**reading))
-    click.echo(summarise(write_store(source, out, test)))
+    click.echo(summarise(write_store(source, out, test, group)))
 
 
 def _open_model(path: Path, reading: dict[str, Any]) -> tuple[Any, Any]:
@@ -165,6 +172,38 @@ def _open_model(path: Path, reading: dict[str, Any]) -> tuple[Any, Any]:
     return model, replace(options, model=model.card.signature)
 
 
+def _threshold(timeline: bool, given: float | None) -> float:
+    from simba.scoring.timeline import THRESHOLD
+
+    if given is not None and not timeline:
+        raise SimbaError("--threshold applies only with --timeline.")
+    return THRESHOLD if given is None else given
+
+
+def _evaluate_timeline(
+    model_path: Path, data: tuple[str, ...], as_json: bool, threshold: float, settings: Any
+) -> None:
+    from simba.data.opening import find_clips
+    from simba.scoring.timeline_scores import format_timeline_results, timeline_results
+
+    model, options = _open_model(model_path, settings)
+    source = find_clips(data, replace(options, untrimmed=True, between=None))
+    results = timeline_results(model, source, threshold, options.between)
+    click.echo(json.dumps(results, indent=2) if as_json else format_timeline_results(results))
+
+
+@main.command()
+@click.argument("folders", nargs=-1, required=True, type=_PATH, metavar="RUN...")
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+def compare(folders: tuple[Path, ...], as_json: bool) -> None:
+    """Set runs side by side: their figures, and the settings in which they differ."""
+    from simba.running.series import format_comparison, read_run
+
+    runs = list(map(read_run, folders))
+    named = dict(zip(map(str, folders), runs, strict=True))
+    click.echo(json.dumps(named, indent=2) if as_json else format_comparison(folders, runs))
+
+
 @main.command()
 @click.argument("model_path", type=_PATH, metavar="MODEL")
 @click.argument("data", nargs=-1, required=True)
@@ -172,16 +211,23 @@ def _open_model(path: Path, reading: dict[str, Any]) -> tuple[Any, Any]:
 @click.option("--report", type=_PATH, metavar="FILE.html", help="Also write a report.")
 @click.option("--split", metavar="NAME", help="What to test on, such as val or xsub.")
 @test_option
+@timeline_options
 @scoring_options
 @reading_options
 def evaluate(
     model_path: Path, data: tuple[str, ...], as_json: bool, report: Path | None, split: str | None,
-    test: tuple[str, ...], **settings: Any,
+    test: tuple[str, ...], timeline: bool, threshold: float | None, **settings: Any,
 ) -> None:  # fmt: skip
     """Measure a model's accuracy on labelled clips."""
     from simba.data.opening import open_dataset
     from simba.scoring import evaluation
+    from simba.scoring.model import CLIPS_DIAGNOSED
 
+    threshold = _threshold(timeline, threshold)
+    if timeline:
+        if report or split or test:
+            raise SimbaError("--timeline takes no --report, --split or --test.")
+        return _evaluate_timeline(model_path, data, as_json, threshold, settings)
     if report:
         from simba.viewing.report import MARK, write_report
 
@@ -190,10 +236,12 @@ def evaluate(
     dataset = open_dataset(data, options)
     clips = evaluation.clips_to_test(model.card, dataset, split, test)
     evaluation.model_labels(model.card, dataset, clips)  # Refuses other classes before scoring.
+    if options.description.check:
+        model.check([dataset[n].keypoints for n in clips[:: -(-len(clips) // CLIPS_DIAGNOSED)]])
     scores = model.stream_scores((dataset[n].keypoints for n in clips), len(clips))
     results = evaluation.accuracies(model.card, dataset, clips, scores)
     if report:
-        write_report(report, model_path, model.card, dataset, clips, scores)
+        write_report(report, model_path, model.card, dataset, clips, scores, results)
     click.echo(json.dumps(results, indent=2) if as_json else evaluation.format_results(results))
 
 
@@ -201,8 +249,7 @@ def evaluate(
 @click.argument("model_path", type=_PATH, metavar="MODEL")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", type=_PATH, help="The CSV file to write; by default standard output.")
-@click.option("--timeline", is_flag=True, help="Find the actions in untrimmed recordings.")
-@click.option("--threshold", type=float, help="The least confidence of a timeline's frame.")
+@timeline_options
 @scoring_options
 @reading_options
 def predict(
@@ -212,17 +259,15 @@ def predict(
     """Score clips, and write each one's probabilities as CSV."""
     from simba.data.opening import find_clips
     from simba.scoring.scores_csv import output_file, write_scores, write_segments
-    from simba.scoring.timeline import THRESHOLD
 
-    if threshold is not None and not timeline:
-        raise SimbaError("--threshold applies only with --timeline.")
+    threshold = _threshold(timeline, threshold)
     model, options = _open_model(model_path, settings)
     with output_file(out) as file:
-        source = find_clips(inputs, replace(options, untrimmed=timeline))
+        source = find_clips(inputs, replace(options, untrimmed=timeline, each_person=True))
         if timeline:
-            write_segments(model, source, file, THRESHOLD if threshold is None else threshold)
+            write_segments(model, source, file, threshold, options.description.check)
         else:
-            write_scores(model, source, file)
+            write_scores(model, source, file, options.description.check)
 
 
 @main.command()
@@ -234,7 +279,6 @@ def predict(
 def show(path: str, out: Path, glob: str, model_path: Path | None, **reading: Any) -> None:
     """Draw a clip as an animated skeleton, to check a layout or a prediction."""
     from simba.data.opening import find_clips, read_options
-    from simba.scoring.runtime import fuse
     from simba.viewing.animation import MARK, animate
 
     check_replaceable(out, begins_with(MARK), ".gif")
@@ -245,8 +289,9 @@ def show(path: str, out: Path, glob: str, model_path: Path | None, **reading: An
     clip = source.first(glob)
     caption = clip.name
     if model:
-        (scores,) = fuse(model.stream_scores([clip.keypoints], 1))
-        caption += f": {model.classes[scores.argmax()]} ({scores.max():.0%})"
+        (scores,) = model.fuse(model.stream_scores([clip.keypoints], 1))
+        answer = f"{model.classes[scores.argmax()]} ({scores.max():.0%})"
+        caption += f": {answer if scores.max() > scores.min() else 'unlike its training clips'}"
     write_atomically(out, animate(clip.keypoints, source.signature.layout, caption))
     click.echo(f"{caption}\n{len(clip.keypoints)} frames of {source.signature}, drawn in {out}")
 

@@ -1,5 +1,7 @@
 """Every setting of a training run. The defaults are the paper's, for NW-UCLA."""
 
+from functools import reduce
+from operator import getitem
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -8,6 +10,7 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    field_serializer,
     model_validator,
 )
 
@@ -19,11 +22,16 @@ from simba.models.architecture import STREAMS, Architecture, Stream
 from simba.schema import Record, TypedList
 
 Precision = Literal["auto", "fp32", "bf16", "fp16", "fp64"]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 def _one_or_several(value: object) -> object:
     """A path may hold a comma, so only brackets make a list."""
     return [value] if isinstance(value, str) and not value.startswith("[") else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, int) else value
 
 
 class DataSettings(Selection):
@@ -57,7 +65,8 @@ class DataSettings(Selection):
 
 
 class TrainSettings(Record):
-    epochs: PositiveInt = 400
+    epochs: PositiveInt | None = 400
+    """With null, more for more classes and clips."""
     passes: PositiveInt | None = 5
     """Passes over the data in one epoch. With null, as many as make 50 steps."""
     max_steps: PositiveInt | None = None
@@ -85,8 +94,12 @@ class TrainSettings(Record):
     label_smoothing: float = Field(default=0, ge=0, lt=1)
     rotation: Rotation = "view"
     """`view` turns a clip by up to 60 degrees about two axes; `tilt` by 0.3 rad about all."""
-    mirror: bool = False
-    """Mirrors half of the samples. Wrong if a class is tied to a side, like `swipe left`."""
+    mirror: bool | Literal["auto"] = False
+    """Mirrors half of the samples. `auto` takes fewer, and spares classes tied to a side."""
+    balance: bool = False
+    """Repeats the clips of rare classes."""
+    calibration: float = Field(default=0, ge=0, le=0.5)
+    """This share of the clips joins training late, having calibrated the confidence."""
     distort: bool = False
     """Warps each sample's time, stretches and slants its body, and adds noise to its joints."""
     precision: Precision = "auto"
@@ -111,7 +124,10 @@ class ClusterSettings(Record):
 class Config(Record):
     out: str = "runs/simba"
     """The run's folder; by default `runs/` and the config's name."""
-    seed: int = Field(default=0, ge=0, lt=2**32)
+    seed: Annotated[tuple[Seed, ...], TypedList, BeforeValidator(_as_list)] = Field(
+        default=(0,), min_length=1
+    )
+    """Several make a run each."""
     streams: Annotated[tuple[Stream, ...], TypedList] = Field(default=STREAMS, min_length=1)
     init: str | None = None
     """A trained model to fine-tune. It brings its own `model` and `preprocess` settings."""
@@ -120,8 +136,18 @@ class Config(Record):
     checkpoint_seconds: NonNegativeFloat = 30
     """The time between checkpoints."""
     tensorboard: bool = True
+    track: Annotated[tuple[Literal["wandb", "mlflow"], ...], TypedList] = ()
     data: DataSettings = DataSettings()
     preprocess: Preprocessing = Preprocessing()
     model: Architecture = Architecture()
     train: TrainSettings = TrainSettings()
     cluster: ClusterSettings = ClusterSettings()
+
+    @field_serializer("seed")
+    def _one_seed_is_a_number(self, seeds: tuple[int, ...]) -> int | list[int]:
+        return seeds[0] if len(seeds) == 1 else list(seeds)
+
+    def flat(self) -> dict[str, Any]:
+        """Each setting under its full key."""
+        values = self.model_dump(mode="json")
+        return {key: reduce(getitem, key.split("."), values) for key in self.keys_in_full()}

@@ -155,7 +155,9 @@ class _Reader:
         if self.options.description.check and not take.form.trimmed:
             _check_is_a_motion(keypoints)
         rate = self.options.fps or rate_of(grid.times)
-        return Clip(take.name, label, keypoints, take.splits, take.tags, rate, take.person)
+        return Clip(
+            take.name, label, keypoints, take.splits, take.tags, rate, take.person, take.actions
+        )
 
     def whole(self, take: Take) -> tuple[Form, Grid]:
         """With its edges trimmed and a row for each frame, so that it can be cut."""

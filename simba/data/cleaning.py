@@ -1,7 +1,14 @@
-"""Finds the joints that a pose estimator did not detect, and fills them in."""
+"""Finds the joints that a pose estimator did not detect, and fills them in.
+
+An export traces this code, so it branches on its data only through `perhaps`.
+"""
+
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
+from simba.data.clips import perhaps
 from simba.layouts import Layout
 
 JOINTS_OF_A_HAND = 21
@@ -25,44 +32,57 @@ def _doubted(confidences: np.ndarray) -> np.ndarray:
     return doubted
 
 
-def _true_zeros(
-    points: np.ndarray, zero: np.ndarray, seen: np.ndarray, layout: Layout
-) -> np.ndarray:
-    """Where a joint lies at the origin because the body was centred on it."""
-    true = np.zeros_like(zero)
-    for person in np.flatnonzero(seen.any((0, 2))):
-        frames = np.flatnonzero(seen[:, person].any(1))
-        pose, known = points[frames[0], person], seen[frames[0], person]
-        in_an_image = pose.shape[1] == 2 and (points[seen] > 0).mean() > 0.95
-        size = np.sqrt(pose[known].var(0).sum())
-        if in_an_image or np.linalg.norm(pose[known], axis=1).min() > size:
-            continue
-        if len(pinned := np.flatnonzero(zero[frames, person].all(0))):
-            parents = np.array(layout.parents)
-            beside = [
-                known & ((parents == j) | (np.arange(len(pose)) == parents[j])) for j in pinned
-            ]
-            gaps = [np.linalg.norm(pose[near].mean(0)) if near.any() else np.inf for near in beside]
-            true[frames, person, pinned[np.array(gaps).argmin()]] = True
-        else:
-            true[frames[0], person, layout.origin_joint] = True
-    return true & zero
+@lru_cache(8)
+def _closeness(layout: Layout) -> np.ndarray:
+    """For each joint: highest at itself, one less at each ancestor, and 0 at all other joints."""
+    joints, parents = np.arange(len(layout.joints)), np.array(layout.parents)
+    found, ancestors = np.zeros((len(joints), len(joints)), np.float32), joints
+    for closeness in range(len(joints), 0, -1):
+        found[joints, ancestors] = np.maximum(found[joints, ancestors], closeness)
+        ancestors = parents[ancestors]
+    return found
 
 
-def points_of(values: np.ndarray, columns: str) -> np.ndarray:
+def _mean_of(chosen: Any, points: Any) -> Any:
+    """For each row of `chosen`, the mean of the points that it marks."""
+    weights = chosen.astype(np.float32)
+    return (weights / np.maximum(weights.sum(-1, keepdims=True), 1)) @ points
+
+
+def _true_zeros(points: Any, zero: Any, seen: Any, layout: Layout) -> Any:
+    """Where a joint lies at the origin because the body was centred on it, or on its start."""
+    joints, there = np.arange(len(layout.joints)), seen.any(2, keepdims=True)
+    first, points = there & (there.cumsum(0) == 1), np.where(seen[..., None], points, 0)
+    pose, known = np.where(first[..., None], points, 0).sum(0), (seen & first).any(0)
+    spread = pose - _mean_of(known[:, None], pose)
+    size = _mean_of(known[:, None], spread * spread).sum(2)
+    beside_it = np.where(known, (pose * pose).sum(2), 1e30).min(1, keepdims=True) <= size
+    if points.shape[-1] == 2:  # An image has its origin in a corner.
+        beside_it = beside_it & ((points > 0).sum() <= 0.95 * 2 * seen.sum())
+    to_parent = _closeness(layout) == len(joints) - 1
+    neighbours = known[:, None] & (to_parent | to_parent.T)
+    around, pinned = _mean_of(neighbours, pose), ~(there & ~zero).any(0)
+    gaps = np.where(pinned, np.where(neighbours.any(2), (around * around).sum(2), 1e29), 1e30)
+    always = there & pinned & (joints == gaps.argmin(1)[:, None])
+    at_first = first & ~pinned.any(1, keepdims=True) & (joints == layout.origin_joint)
+    return beside_it & (always | at_first)
+
+
+def points_of(values: Any, columns: str) -> Any:
     with np.errstate(over="ignore"):
-        return np.array(values[..., : len(columns.rstrip("c"))], np.float32, order="C")
+        return values[..., : len(columns.rstrip("c"))].astype(np.float32, order="C")
 
 
-def detected_joints(points: np.ndarray, values: np.ndarray, layout: Layout) -> np.ndarray:
+def detected_joints(points: Any, values: Any, layout: Layout) -> Any:
     """A joint is undetected if it is NaN, -1 or 0 in all its coordinates, or has no confidence."""
-    detected = _all(points == points)
+    detected = _all(~np.isnan(points))
     if values.shape[-1] > points.shape[-1]:
-        detected &= ~_doubted(values[..., -1])
-    if (marked := points == -1).any():
-        detected &= ~_all(marked)
-    if (marked := points == 0).any() and ((zero := _all(marked)) & detected).any():
-        detected &= ~zero | _true_zeros(points, zero, detected & ~zero, layout)
+        detected = detected & ~_doubted(values[..., -1])
+    if perhaps(marked := points == -1):
+        detected = detected & ~_all(marked)
+    if perhaps(marked := points == 0) and perhaps((zero := _all(marked)) & detected):
+        with np.errstate(invalid="ignore", over="ignore"):
+            detected = detected & (~zero | _true_zeros(points, zero, detected & ~zero, layout))
     return detected
 
 
@@ -74,44 +94,45 @@ def lead_poses(values: np.ndarray, columns: str, layout: Layout) -> np.ndarray:
     return np.where(detected[:, lead, :, None], points[:, lead], np.nan)
 
 
-def _fill_person(points: np.ndarray, detected: np.ndarray, layout: Layout) -> None:
-    frames, known = len(points), np.asarray(detected.any(0))
-    by_joint = (detected | ~known).T.ravel()  # Each joint's track, one after the other.
-    seen, gaps = by_joint.nonzero()[0], (~by_joint).nonzero()[0]
-    (joint, frame), following = np.divmod(gaps, frames), gaps - np.arange(len(gaps))
-    before, after = (seen.take(n, mode="clip") - joint * frames for n in (following - 1, following))
+def _interpolated(points: Any, has_no_gap: Any) -> Any:
+    frames, persons, joints, axes = points.shape
+    tracks = has_no_gap.reshape(-1, persons * joints).T.reshape(-1)  # One after the other.
+    seen, gaps = np.flatnonzero(tracks), np.flatnonzero(~tracks)
+    track, seen_before = gaps // frames, gaps - np.arange(gaps.shape[0], like=gaps)
+    frame, last = gaps - track * frames, seen.shape[0] - 1
+    before = seen[np.maximum(seen_before - 1, 0)] - track * frames
+    after = seen[np.minimum(seen_before, last)] - track * frames
     before = np.where(before < 0, after, before)
     after = np.where(after < frames, after, before)
-    start, share = points[before, joint], (frame - before) / np.maximum(after - before, 1)
-    with np.errstate(invalid="ignore"):
-        points[frame, joint] = start + (points[after, joint] - start) * share[:, None]
-    for unseen in (~known).nonzero()[0]:
-        ancestor = int(unseen)
-        while not known[ancestor] and layout.parents[ancestor] != ancestor:
-            ancestor = layout.parents[ancestor]
-        points[:, unseen] = points[:, ancestor] if known[ancestor] else points[:, known].mean(1)
+    rows = points.reshape(-1, axes)
+    start, end = (rows[own * (persons * joints) + track] for own in (before, after))
+    share = (frame - before) / np.maximum(after - before, 1)
+    rows[frame * (persons * joints) + track] = start + (end - start) * share[:, None]
+    return rows.reshape(-1, persons, joints, axes)
 
 
-def fill_undetected(values: np.ndarray, columns: str, layout: Layout) -> np.ndarray:
+def fill_undetected(values: Any, columns: str, layout: Layout) -> Any:
     """Turns (frames, persons, joints, columns) into keypoints, without the confidence.
 
     A gap in a joint's track is interpolated, and a joint never seen sits on its parent. The
     person seen most stays for the whole clip; others are absent before and after they are seen.
     """
     points = points_of(values, columns)
-    detected = detected_joints(points, values, layout)
-    if detected.all():
+    detected, (_, persons, _, axes) = detected_joints(points, values, layout), points.shape
+    if not perhaps(~detected):
         return points
-    if points.shape[1] == 1 and detected.any():
-        _fill_person(points[:, 0], detected[:, 0], layout)
+    known, blank = detected.any(0), persons > 1 and ~(points != 0).any(3).any(2)
+    with np.errstate(invalid="ignore"):
+        points = _interpolated(points, detected | ~known)
+        if perhaps(~known):
+            closeness = _closeness(layout) * known[:, None]
+            stand_ins = (closeness == closeness.max(2, keepdims=True)) & known[:, None]
+            points = _mean_of(stand_ins, np.where(known[..., None], points, 0))
+    if persons == 1:
         return points
-    present, keypoints = np.asarray(detected.any(2)), np.zeros_like(points)
-    for person in np.flatnonzero(present.any(0)):
-        seen = np.flatnonzero(present[:, person])
-        stay = slice(None) if person == present.sum(0).argmax() else slice(seen[0], seen[-1] + 1)
-        keypoints[stay, person] = points[stay, person]
-        _fill_person(keypoints[stay, person], detected[stay, person], layout)
-    if points.shape[-1] == 3 and points.shape[1] > 1:
-        # Beside another person, all zeros is how NTU's cleaned clips say that one has left.
-        keypoints[~points.any((2, 3)) & present.any(1, keepdims=True)] = 0
-    return keypoints
+    present = detected.any(2)
+    so_far, in_all = present.cumsum(0), present.sum(0)
+    stays = present | ((so_far > 0) & (so_far < in_all)) | (np.arange(persons) == in_all.argmax())
+    if axes == 3:  # Beside another person, zeros are how NTU's cleaned clips say that one has left.
+        stays = stays & ~(blank & present.any(1, keepdims=True))
+    return np.where(stays[..., None, None], points, 0)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -18,6 +18,12 @@ MAX_FRAMES = 1_000_000
 
 # What was done to the coordinates before we got them; a model cannot undo it.
 Normalisation = Literal["raw", "centred on each frame", "scaled to the image"]
+
+
+class Action(NamedTuple):
+    label: str
+    first: int
+    last: int
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Clip:
     """Frames a second, where the file or the user says."""
     person: str = ""
     """Set where the clip is one of several tracked persons of a recording."""
+    actions: tuple[Action, ...] = ()
+    """Of a recording that was left whole."""
 
 
 class Signature(Record):
@@ -84,9 +92,14 @@ def name_matcher(globs: Sequence[str]) -> Callable[[str], bool]:
     return lambda name: any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def presence(keypoints: np.ndarray) -> np.ndarray:
+def perhaps(conditions: Any) -> bool:
+    """Whether any holds, to skip needless work. Values that an export traces may be anything."""
+    return not isinstance(conditions, np.ndarray | np.generic) or bool(conditions.any())
+
+
+def presence(keypoints: Any) -> Any:
     """(frames, persons): who is there."""
-    return np.asarray(keypoints.reshape(*keypoints.shape[:2], -1).any(-1))
+    return keypoints.reshape(*keypoints.shape[:2], -1).any(-1)
 
 
 def with_persons(keypoints: np.ndarray, persons: int) -> np.ndarray:

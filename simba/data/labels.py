@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simba.data.clips import counted, name_key
+from simba.data.clips import Action, counted, name_key
 from simba.data.folders_and_zips import File
 from simba.data.pending import Options
 from simba.data.readers.column_names import SPLITS, label_text, role_of, snake_case
@@ -187,6 +187,10 @@ def _cut(
             skipped.append(f"{options.labels} line {label.line} names no frame of {take.name}")
         else:
             spans.append((rows, label))
+    if options.untrimmed:
+        actions = (Action(own.label, r.start, r.stop - 1) for r, own in spans if own.label)
+        yield replace(take, actions=tuple(actions))
+        return
     # Where an action has no frames, the stretches between may hold it.
     if options.between and len(spans) == len(labels):
         nothing = labels[0]._replace(label=options.between)

@@ -1,25 +1,27 @@
 """Turns clips of any length into the network's input, for training and for scoring alike.
 
 `plan_batch` decides in NumPy which frames to read and how to move them. `apply_plan` carries
-that out for a whole batch, on NumPy arrays or on torch tensors on any device.
+that out for a whole batch, on NumPy arrays or on torch tensors on any device. An export traces
+both, so they branch on their data only through `perhaps`.
 """
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from simba.data import distortion
-from simba.data.clips import presence
+from simba.data.clips import perhaps, presence
 from simba.layouts import Layout
 from simba.schema import Record
 
 Rotation = Literal["none", "view", "tilt"]
 VIEW_DEGREES = 60
 TILT_RADIANS = 0.3
-TEST_WINDOW = 0.95
+CROPPED_AT_EACH_END = 40  # A test window leaves out one in so many frames.
 
 
 class Preprocessing(Record):
@@ -33,13 +35,16 @@ class Preprocessing(Record):
     """`axes` stretches each axis to [-1, 1]; `body` divides all by the first person's size."""
     absent_person: Literal["zeros", "copy"] = "zeros"
     """`copy` fills the place of a person who never appears with the first one."""
+    facing: bool = False
+    """Turns a 3D clip about its up axis, so that the person faces the same way in all."""
 
 
 class Augmentation(NamedTuple):
     rotation: Rotation
     generators: Sequence[np.random.Generator | None]
     """One for each clip, so that a clip's draws do not depend on its batch."""
-    mirror: bool = False
+    mirror: Sequence[float] | None = None
+    """Each clip's chance of being mirrored."""
     distort: bool = False
 
 
@@ -57,7 +62,7 @@ class Plan(NamedTuple):
 
 
 def _positions(
-    length: int, how: Preprocessing, random: np.random.Generator | None, distort: bool
+    length: Any, how: Preprocessing, random: np.random.Generator | None, distort: bool
 ) -> np.ndarray:
     """Which frames to read; a fraction lies between two."""
     if random and distort:
@@ -66,14 +71,15 @@ def _positions(
     if how.sampling == "pick":
         if random:
             return np.sort(random.integers(length, size=how.frames))
-        return np.linspace(0, length - 1, how.frames).astype(int)
+        return np.arange(how.frames) * (length - 1) // (how.frames - 1)
     if random:
         kept = min(max(math.floor(length * random.uniform(0.5, 1)), how.frames), length)
         start = int(random.integers(length - kept + 1))
     else:
-        start = int((1 - TEST_WINDOW) * length / 2)
+        start = length // CROPPED_AT_EACH_END
         kept = length - 2 * start
-    return start + np.clip((np.arange(how.frames) + 0.5) * kept / how.frames - 0.5, 0, kept - 1)
+    centres = (np.arange(how.frames) + 0.5) * kept / how.frames - 0.5
+    return start + np.minimum(np.maximum(centres, 0), kept - 1)
 
 
 def _turn(axis: int, angle: float) -> np.ndarray:
@@ -98,12 +104,61 @@ def _rotation(
     return _turn(up, yaw) @ _turn(1 if up == 0 else 0, pitch)
 
 
+def sideways_axis(layout: Layout) -> int:
+    return int(layout.up[-1] == "x")
+
+
+@lru_cache(8)
+def mirrored_joints(layout: Layout) -> np.ndarray:
+    joints = np.arange(len(layout.joints))
+    for left, right in layout.mirror:
+        joints[left], joints[right] = right, left
+    return joints
+
+
+def _lead_poses(clip: Any, present: Any) -> Any:
+    """Of the first person who appears at all, in the frames that have them."""
+    lead = present.any(0).argmax()
+    return clip[:, lead][present[:, lead]]
+
+
+def _size(poses: Any) -> Any:
+    return np.sqrt(poses.swapaxes(1, 2).copy().var(-1).sum(-1).mean())
+
+
 def body_size(clip: np.ndarray) -> float:
     """The root mean square distance of the first person's joints from their centre."""
-    present = presence(clip)
-    lead = present.any(0).argmax()
-    poses = np.ascontiguousarray(clip[present[:, lead], lead].swapaxes(1, 2))
-    return math.sqrt(poses.var(-1).sum(-1).mean())
+    return float(_size(_lead_poses(clip, presence(clip))))
+
+
+@lru_cache(8)
+def _level_axes(layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """1 for each left joint and -1 for each right one, and the two axes that are not up."""
+    sides, axes = np.zeros(len(layout.joints), np.float32), np.eye(3, dtype=np.float32)
+    for left, right in layout.mirror:
+        sides[left], sides[right] = 1, -1
+    first, second = np.delete(axes, "xyz".index(layout.up[-1]), 0)
+    return sides, first, second
+
+
+def heading(clip: Any, layout: Layout) -> tuple[Any, Any]:
+    """The cosine and sine of the direction from the first person's right to their left."""
+    sides, first, second = _level_axes(layout)
+    across = sides @ _lead_poses(clip, presence(clip)).sum(0)
+    cosine, sine = (across * first).sum() + 1e-12, (across * second).sum()
+    length = np.sqrt(cosine * cosine + sine * sine)
+    return cosine / length, sine / length
+
+
+def _facing(clip: Any, layout: Layout) -> Any:
+    (cosine, sine), (_, first, second) = heading(clip, layout), _level_axes(layout)
+    level = np.outer(first, first) + np.outer(second, second)
+    return (
+        np.eye(3)
+        - level
+        + cosine * level
+        + sine * (np.outer(second, first) - np.outer(first, second))
+    )
 
 
 def motion(clip: np.ndarray) -> float:
@@ -114,52 +169,51 @@ def motion(clip: np.ndarray) -> float:
 
 
 def _placement(
-    clip: np.ndarray, present: np.ndarray, matrix: np.ndarray, how: Preprocessing, joint: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    clip: Any, present: Any, matrix: Any, how: Preprocessing, joint: int
+) -> tuple[Any, Any, Any]:
     """The origin, matrix and offset that centre a clip on `joint`, then rotate and scale it."""
     offset = np.zeros(len(matrix))
-    if not present.any():
+    if not perhaps(present):
         return offset, matrix, offset
-    lead = present.any(0).argmax()
-    origin = clip[present[:, lead].argmax(), lead, joint]
+    poses = _lead_poses(clip, present)
+    origin = poses[:1, joint].sum(0)
     if how.scaling == "axes":
         points = matrix.T @ (clip[present].reshape(-1, len(matrix)) - origin).T
         low, high = points.min(1), points.max(1)
         flat = high - low <= 1e-6 * (high - low).max()
-        scale = np.divide(2, high - low, out=np.zeros_like(low), where=~flat)
+        scale = np.where(flat, 0, 2 / np.where(flat, 1, high - low))
         return origin, matrix * scale, -(low + high) / 2 * scale
     if how.scaling == "body":
-        return origin, matrix / (body_size(clip) or 1), offset
+        size = _size(poses)
+        return origin, matrix / (size + (size == 0)), offset
     return origin, matrix, offset
 
 
 def plan_batch(
-    table: np.ndarray,
-    spans: np.ndarray,
-    how: Preprocessing,
-    layout: Layout,
+    table: Any, spans: Any, how: Preprocessing, layout: Layout,
     augmentation: Augmentation | None = None,
-) -> Plan:
+) -> Plan:  # fmt: skip
     """`table` holds clips end to end, and `spans` the (start, stop) rows of those to use."""
     rotation, generators, mirror, distort = augmentation or Augmentation(
         "none", [None] * len(spans)
     )
     rows = []
-    for (start, stop), random in zip(spans, generators, strict=True):
+    for number, ((start, stop), random) in enumerate(zip(spans, generators, strict=True)):
         clip = table[start:stop]
         present = presence(clip)
-        positions = start + _positions(len(clip), how, random, distort)
+        positions = start + _positions(clip.shape[0], how, random, distort)
         persons = np.arange(clip.shape[1])
         if how.absent_person == "copy":
-            persons[~present.any(0)] = 0
+            persons = persons * present.any(0)
         turn = _rotation(rotation, clip.shape[3], layout, random)
         joints = np.arange(clip.shape[2])
-        if random and mirror and random.random() < 0.5:
-            for left, right in layout.mirror:
-                joints[left], joints[right] = right, left
-            turn[int(layout.up[-1] == "x")] *= -1
+        if random and mirror is not None and random.random() < mirror[number]:
+            joints = mirrored_joints(layout)
+            turn[sideways_axis(layout)] *= -1
         if random and distort:
             turn = turn @ distortion.shear(len(turn), random)
+        if how.facing:
+            turn = _facing(clip, layout) @ turn
         origin, matrix, offset = _placement(clip, present, turn, how, joints[layout.origin_joint])
         offset = offset[None, None, None]
         if random and distort:
@@ -167,11 +221,11 @@ def plan_batch(
             noise = distortion.joint_noise(how.frames, len(joints), len(turn), random)
             offset = offset + size * noise
         rows.append((positions, persons, joints, origin, matrix, offset))
-    positions, persons, joints, origin, matrix, offset = map(np.array, zip(*rows, strict=True))
+    positions, persons, joints, origin, matrix, offset = map(np.stack, zip(*rows, strict=True))
     return Plan(
         before=np.floor(positions).astype(np.int64)[..., None, None],
         after=np.ceil(positions).astype(np.int64)[..., None, None],
-        blend=(positions % 1).astype(np.float32)[..., None, None, None],
+        blend=(positions - np.floor(positions)).astype(np.float32)[..., None, None, None],
         persons=persons[:, None, :, None],
         joints=joints[:, None, None],
         origin=origin.astype(np.float32)[:, None, None, None],
@@ -191,3 +245,10 @@ def apply_plan(table: Any, plan: Plan) -> Any:
 
     before = placed(plan.before)
     return before + (placed(plan.after) - before) * plan.blend
+
+
+def sample(
+    table: Any, spans: Any, how: Preprocessing, layout: Layout,
+    augmentation: Augmentation | None = None,
+) -> Any:  # fmt: skip
+    return apply_plan(table, plan_batch(table, spans, how, layout, augmentation))

@@ -5,13 +5,14 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from simba.data.clips import name_matcher
-from simba.data.dataset import UNLABELLED, Catalogue
+from simba.data.dataset import UNLABELLED, Catalogue, Dataset
+from simba.data.groups import folds_of, group_names, groups_of, hold_out
 from simba.errors import SimbaError
 from simba.schema import Record, TypedList
 
@@ -31,6 +32,21 @@ class Selection(Record):
     """Uses only this many classes, such as NTU 60 out of NTU 120."""
     holdout: float = Field(default=0.2, gt=0, lt=1)
     """The share of each class to test on, where the data has no test split."""
+    group: str | None = None
+    """A column, a level of folders or a pattern. A group stays on one side of every split."""
+    validation: Annotated[float, Field(ge=0, lt=1)] | str | None = Field(
+        default=None, union_mode="left_to_right"
+    )
+    """The share of the training clips to validate on, or globs for their names."""
+    folds: int | None = Field(default=None, ge=2, le=100)
+    fold: int | None = Field(default=None, ge=1)
+    """Only this one of the folds, counted from 1."""
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.fold and self.fold > (self.folds or 0):
+            raise ValueError("fold must be at most folds")
+        return self
 
 
 def with_test_globs(catalogue: Catalogue, globs: Sequence[str]) -> Catalogue:
@@ -82,14 +98,26 @@ def _protocol(catalogue: Catalogue, wanted: str | None) -> tuple[np.ndarray, np.
     )
 
 
-def _hold_out(catalogue: Catalogue, clips: np.ndarray, share: float) -> np.ndarray:
-    """Chosen by content, so copies of a clip stay together, and no seed or name matters."""
-    prints, labels = catalogue.fingerprints[clips], catalogue.labels[clips]
-    held = []
-    for label in np.unique(labels):
-        distinct = np.unique(prints[labels == label])
-        held += list(distinct[: min(len(distinct) - 1, max(1, round(share * len(distinct))))])
-    return clips[np.isin(prints, np.array(held, np.uint64))]
+def _held_out(dataset: Dataset, clips: np.ndarray, group: str | None, share: float) -> np.ndarray:
+    if not len(clips):
+        return clips
+    return clips[hold_out(dataset.catalogue, clips, groups_of(dataset, clips, group), share)]
+
+
+def _validation(
+    dataset: Dataset, train: np.ndarray, test: np.ndarray, selection: Selection
+) -> np.ndarray:
+    """Those that were asked for; or else the data's own `val`, unless that is the test."""
+    catalogue, wanted = dataset.catalogue, selection.validation
+    if isinstance(wanted, str):
+        matches = name_matcher(wanted.split(","))
+        if not len(found := train[[matches(catalogue.names[clip]) for clip in train]]):
+            raise SimbaError(f"data.validation={wanted} is no share, and matches no training clip.")
+        return found
+    if wanted is not None:
+        return _held_out(dataset, train, selection.group, wanted) if wanted else NO_CLIPS
+    own = NO_CLIPS if selection.test else catalogue.splits.get("val", NO_CLIPS)
+    return np.setdiff1d(own[catalogue.labels[own] != UNLABELLED], test)
 
 
 @dataclass(frozen=True)
@@ -97,11 +125,14 @@ class Split:
     train: np.ndarray
     test: np.ndarray
     held_out: bool
-    """The data had no test clips, so these were taken from the others."""
+    """The test clips were taken from the others."""
+    validation: np.ndarray
 
     @classmethod
-    def choose(cls, catalogue: Catalogue, selection: Selection) -> "Split":
+    def choose(cls, dataset: Dataset, selection: Selection) -> "Split":
         """Leaves out unlabelled clips."""
+        catalogue = dataset.catalogue
+        group_names(catalogue, selection.group)  # A wrong one is an error even where it is idle.
         catalogue = with_test_globs(catalogue, selection.test)
         usable = catalogue.labels != UNLABELLED
         if not usable.any():
@@ -113,10 +144,30 @@ class Split:
             usable &= catalogue.labels < selection.first_classes
         train, test = _protocol(catalogue, None if selection.test else selection.split)
         train, test = train[usable[train]], test[usable[test]]
-        if len(test):
-            return cls(train, test, held_out=False)
-        test = _hold_out(catalogue, train, selection.holdout)
-        return cls(np.setdiff1d(train, test), test, held_out=True)
+        held_out = not len(test) or bool(selection.folds)
+        if selection.folds:  # Test clips of the data's own stay untouched.
+            groups = groups_of(dataset, train, selection.group)
+            test = train[
+                folds_of(catalogue, train, groups, selection.folds) + 1 == (selection.fold or 1)
+            ]
+        elif held_out:
+            test = _held_out(dataset, train, selection.group, selection.holdout)
+        train = train[~np.isin(train, test)] if held_out else train
+        validation = _validation(dataset, train, test, selection)
+        return cls(train[~np.isin(train, validation)], test, held_out, validation)
+
+    def notes(self, catalogue: Catalogue, selection: Selection) -> list[str]:
+        """What a figure on these test clips does not show."""
+        if names := group_names(catalogue, selection.group):
+            both = {names[n] for n in self.train} & {names[n] for n in self.test} - {""}
+            return [f"{len(both)} groups have both training and test clips."] * bool(both)
+        example = next(
+            (t for t, own in catalogue.tags.items() if 1 < len(set(own)) < len(own)), "..."
+        )
+        return [
+            "The test clips were drawn from the same people and recordings as the training clips, "
+            f"so this does not show how the model does on new ones. data.group={example} would."
+        ] * self.held_out
 
     def digest(self, catalogue: Catalogue) -> str:
         """Changes with the clips' content, order and classes, but not with their path."""

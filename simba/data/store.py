@@ -15,6 +15,7 @@ import numpy as np
 from simba import checksum
 from simba.data.clips import Signature
 from simba.data.dataset import KEYPOINT_TYPE, Catalogue, Dataset, write_keypoints
+from simba.data.groups import GROUP_TAG, group_names
 from simba.data.pending import PendingClips
 from simba.data.splits import with_test_globs
 from simba.errors import SimbaError
@@ -51,12 +52,16 @@ def is_store(path: Path) -> bool:
     return start.startswith(b"PK") and _KEYPOINTS.encode() in start
 
 
-def write_store(source: PendingClips, path: Path, test_globs: Sequence[str] = ()) -> Catalogue:
+def write_store(
+    source: PendingClips, path: Path, test_globs: Sequence[str] = (), group: str | None = None
+) -> Catalogue:
     check_replaceable(path, is_store)
     with atomic_path(path) as partial, partial.open("w+b") as file:
         with zipfile.ZipFile(file, "w") as archive:
             with archive.open(_KEYPOINTS, "w", force_zip64=True) as member:
                 catalogue = with_test_globs(write_keypoints(source, member), test_globs)
+            if names := group_names(catalogue, group):
+                catalogue.tags[GROUP_TAG] = names
             archive.writestr(_HEADER, _header_of(catalogue).model_dump_json())
             archive.comment = checksum.PLACEHOLDER.encode()
         content = checksum.sealed(_around_the_keypoints(file, archive.getinfo(_KEYPOINTS)))

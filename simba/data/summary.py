@@ -4,6 +4,7 @@ import numpy as np
 from tabulate import tabulate
 
 from simba.data.dataset import UNLABELLED, Catalogue
+from simba.data.groups import GROUP_TAG
 from simba.data.pending import listed
 from simba.data.readers.ntu import count_notes
 from simba.data.splits import protocols
@@ -34,6 +35,8 @@ def summarise(catalogue: Catalogue) -> str:
         )
     if not tested:
         lines.append("There is no test split, so training will hold one out. --test GLOB sets one.")
+    if groups_named := catalogue.tags.get(GROUP_TAG):
+        lines.append(f"Each of {len(set(groups_named)):,} groups stays on one side of a split.")
     lines += count_notes(catalogue)
     lines.append(f"Skipped {len(catalogue.skipped)} file(s).")
     lines.append(listed(catalogue.skipped, len(catalogue.skipped)))

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from simba.data.clips import MAX_FRAMES, Normalisation
+from simba.data.clips import MAX_FRAMES, Action, Normalisation
 from simba.data.description import Columns
 from simba.errors import SimbaError
 from simba.layouts import Layout
@@ -71,6 +71,7 @@ class Take:
     tags: Mapping[str, str] = field(default_factory=dict)
     person: str = ""
     """Set where it is one person of a recording."""
+    actions: tuple[Action, ...] = ()
 
 
 def check_are_clips(lengths: Sequence[float]) -> None:

@@ -7,8 +7,9 @@ from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from simba.schema import Record, TypedList
 
-Stream = Literal["joint", "bone", "joint_motion", "bone_motion"]
-STREAMS: tuple[Stream, ...] = get_args(Stream)
+Stream = Literal["joint", "bone", "joint_motion", "bone_motion", "all"]
+STREAM_NAMES: tuple[Stream, ...] = get_args(Stream)
+STREAMS = STREAM_NAMES[:4]  # The paper's. `all` is one network that gets the four as channels.
 BUILT_IN = {"simba": "simba.models.simba:Simba", "shift_gcn": "simba.models.shift_gcn:ShiftGcn"}
 
 
@@ -56,3 +57,7 @@ class Architecture(Record):
         if strided is None:
             strided = tuple({math.ceil(self.layers / 2), round(self.layers * 0.8)} - {1})
         return [2 if layer + 1 in strided else 1 for layer in range(self.layers)]
+
+
+def parts_of(stream: Stream) -> tuple[Stream, ...]:
+    return STREAMS if stream == "all" else (stream,)

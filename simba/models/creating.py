@@ -7,7 +7,7 @@ from torch import nn
 
 from simba.errors import SimbaError, suggestion
 from simba.layouts import Layout, find_layout
-from simba.models.architecture import STREAMS, Stream
+from simba.models.architecture import STREAM_NAMES, Stream, parts_of
 from simba.models.registry import find_architecture
 from simba.models.streams import DeriveStream, attach_stream
 
@@ -20,9 +20,10 @@ def create_model(
 
     With a `stream` it derives that first. `sizes` go to the architecture, such as `channels=48`.
     """
-    if stream not in (None, *STREAMS):
-        raise SimbaError(f"There is no stream {stream}. {suggestion(str(stream), STREAMS)}")
+    if stream not in (None, *STREAM_NAMES):
+        raise SimbaError(f"There is no stream {stream}. {suggestion(str(stream), STREAM_NAMES)}")
     layout = layout if isinstance(layout, Layout) else find_layout(os.fspath(layout))
+    coordinates *= len(parts_of(stream or "joint"))
     network = find_architecture(kind)(
         layout=layout, persons=persons, coordinates=coordinates, classes=classes, **sizes
     )

@@ -41,9 +41,9 @@ class SkeletonNetwork(nn.Module):
 
     def forward_features(self, x: Tensor) -> Tensor:
         """Gives (clips, channels)."""
-        (_, frames, persons, joints, coordinates), dtype = x.shape, next(self.parameters()).dtype
+        (_, frames, persons, joints, _), dtype = x.shape, next(self.parameters()).dtype
         x = self.stream(x.to(dtype)).permute(4, 3, 2, 1, 0)
-        x = self.input_norm(x.reshape(coordinates, joints * persons, frames, -1))
+        x = self.input_norm(x.reshape(x.shape[0], joints * persons, frames, -1))
         x = x.unflatten(1, (joints, persons)).permute(0, 1, 3, 4, 2).flatten(3)
         x = self.layers(x.to(activation_dtype(x)).contiguous())
         pooled = x.flatten(1, 2).mean(1, dtype=dtype)

@@ -6,31 +6,40 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from simba.models.architecture import Stream
+from simba.models.architecture import Stream, parts_of
 from simba.models.network import SkeletonNetwork
 from simba.ops.streams import derive_stream
 
 
 class DeriveStream(nn.Module):
-    """Maps (clips, frames, persons, joints, coordinates) to the same shape."""
+    """Keeps the shape (clips, frames, persons, joints, coordinates); `all` has 4 times the last."""
 
-    origins: Tensor
+    parents: Tensor
+    roots: Tensor
     relative: Tensor
 
     def __init__(self, stream: Stream, parents: Sequence[int]) -> None:
         super().__init__()
         root = next(joint for joint, parent in enumerate(parents) if joint == parent)
-        origins = parents if stream.startswith("bone") else [root] * len(parents)
         relative = (torch.arange(len(parents)) != root)[:, None]
-        self.register_buffer("origins", torch.tensor(origins), persistent=False)
+        self.register_buffer("parents", torch.tensor(parents), persistent=False)
+        self.register_buffer("roots", torch.full([len(parents)], root), persistent=False)
         self.register_buffer("relative", relative, persistent=False)
-        self.motion = stream.endswith("motion")
+        self.parts = parts_of(stream)
+
+    def arguments(self) -> list[tuple[Tensor, Tensor, bool]]:
+        """Of `derive_stream`, for each part."""
+        return [
+            (self.parents if "bone" in part else self.roots, self.relative, "motion" in part)
+            for part in self.parts
+        ]
 
     def forward(self, x: Tensor) -> Tensor:
-        return derive_stream(x, self.origins, self.relative, self.motion)
+        parts = [derive_stream(x, *own) for own in self.arguments()]
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
     def as_hook(self, network: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        if self.origins.device != inputs[0].device:
+        if self.roots.device != inputs[0].device:
             self.to(inputs[0].device)
         return self(inputs[0].to(next(network.parameters()).dtype)), *inputs[1:]
 

@@ -76,5 +76,6 @@ def load_config(arguments: Sequence[str]) -> Config:
     if config.init:
         card = read_streams(Path(config.init).expanduser())[0].card
         inherited = card.model_dump(include={"model", "preprocess"})
+        inherited |= {"streams": card.streams} if card.streams == ("all",) else {}
         config = Config.parse(_over(_merged(values, inherited), overrides), name)
     return config

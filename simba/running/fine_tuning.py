@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from simba.errors import SimbaError
-from simba.models.architecture import Architecture
+from simba.models.architecture import Architecture, parts_of
 from simba.storage.card import Card
 from simba.storage.reading import read_streams
 from simba.storage.record import TrainingData
@@ -49,6 +49,10 @@ class Pretrained:
     def initialise(self, network: nn.Module, card: Card) -> None:
         """From the same stream where the model has it, and otherwise from its first."""
         file = next((f for f in self.files if f.card.streams == card.streams), self.files[0])
+        if len(parts_of(file.card.streams[0])) != len(parts_of(card.streams[0])):
+            raise SimbaError(
+                f"{file.path} cannot start {card.streams[0]}: give streams=... as it has."
+            )
         weights, fresh = tensors_of(file), network.state_dict()
         known = [(new, name) for new, name in enumerate(card.classes) if name in self.card.classes]
         for key, axis in _axes_of_the_classes(card, fresh).items():

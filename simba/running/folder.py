@@ -11,7 +11,8 @@ from filelock import FileLock, Timeout
 
 from simba.errors import SimbaError
 from simba.files import PARTIAL_FILES, begins_with, write_atomically
-from simba.models.architecture import STREAMS, Stream
+from simba.models.architecture import STREAM_NAMES, Stream
+from simba.running.series import CONFIG_FILE, RESULTS_FILE
 from simba.settings import Config
 from simba.storage.card import METRICS_FILE, MODEL_FILE, Card
 from simba.storage.reading import read_card
@@ -19,16 +20,18 @@ from simba.storage.record import recipe_differences
 from simba.training.checkpoint import CHECKPOINT_FILE
 from simba.viewing.report import MARK
 
-CONFIG_FILE, RESULTS_FILE, REPORT_FILE = "config.yaml", "results.json", "report.html"
+REPORT_FILE = "report.html"
 _CONFIG_TITLE = "# The settings of this Simba run.\n"
 
 
 def finished_streams(out: Path) -> list[Stream]:
-    return [stream for stream in STREAMS if (out / stream / MODEL_FILE).exists()]
+    return [stream for stream in STREAM_NAMES if (out / stream / MODEL_FILE).exists()]
 
 
 def check_same_recipe(out: Path, card: Card) -> None:
-    stored = [out / stream / name for stream in STREAMS for name in (MODEL_FILE, CHECKPOINT_FILE)]
+    stored = [
+        out / stream / name for stream in STREAM_NAMES for name in (MODEL_FILE, CHECKPOINT_FILE)
+    ]
     for path in stored:
         try:
             differences = recipe_differences(read_card(path), card, path)
@@ -52,7 +55,10 @@ def _check_is_ours(out: Path) -> None:
         CONFIG_FILE: begins_with(_CONFIG_TITLE.encode()),
         RESULTS_FILE: _are_results,
         REPORT_FILE: begins_with(MARK),
-        **{f"{stream}/{METRICS_FILE}": begins_with(b'{"epoch": 1, "step"') for stream in STREAMS},
+        **{
+            f"{stream}/{METRICS_FILE}": begins_with(b'{"epoch": 1, "step"')
+            for stream in STREAM_NAMES
+        },
     }
     for name, is_ours in ours.items():
         if (path := out / name).exists() and path.stat().st_size and not is_ours(path):
@@ -70,16 +76,29 @@ def _lock(folder: Path, locks: ExitStack) -> None:
         shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
 
 
+def _write_config(out: Path, config: Config) -> None:
+    values = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
+    write_atomically(out / CONFIG_FILE, _CONFIG_TITLE + values)
+
+
+def claim_for_a_series(out: Path, config: Config) -> None:
+    _check_is_ours(out)
+    if any((out / stream).is_dir() for stream in STREAM_NAMES):
+        raise SimbaError(f"{out} holds a single run. Choose another folder with out=...")
+    _write_config(out, config)
+
+
 def claim(out: Path, config: Config, card: Card, locks: ExitStack) -> Sequence[Stream]:
     """Locks the streams that are still to train, until `locks` closes, and gives them."""
     _check_is_ours(out)
     check_same_recipe(out, card)
+    if any(any(out.glob(f"{kind}[0-9]*/{CONFIG_FILE}")) for kind in ("seed", "fold")):
+        raise SimbaError(f"{out} holds runs of several seeds or folds. Choose another out=...")
     wanted = list(dict.fromkeys(config.streams))
     for stream in wanted:
         if stream not in finished_streams(out):
             (out / stream).mkdir(parents=True, exist_ok=True)
             _lock(out / stream, locks)
-    values = config.model_dump(mode="json")
-    values["streams"] = [stream for stream in STREAMS if (out / stream).is_dir()]
-    write_atomically(out / CONFIG_FILE, _CONFIG_TITLE + yaml.safe_dump(values, sort_keys=False))
+    streams = tuple(stream for stream in STREAM_NAMES if (out / stream).is_dir())
+    _write_config(out, config.model_copy(update={"streams": streams}))
     return [stream for stream in wanted if stream not in finished_streams(out)]

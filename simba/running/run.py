@@ -17,13 +17,14 @@ from simba.data.splits import Split
 from simba.files import write_atomically
 from simba.models.architecture import Stream
 from simba.models.registry import keywords_for
-from simba.running import folder
-from simba.running.describing import describe
+from simba.running import folder, series
+from simba.running.describing import adapted, clips_to_train, describe
 from simba.running.fine_tuning import Pretrained
 from simba.running.launch import Noticeboard
 from simba.running.processes import processes_worth_starting, train_in_processes
 from simba.running.scheduler import Assignment, assign, describe_assignment
 from simba.running.streams import Run, train_streams
+from simba.running.tracking import tracking
 from simba.scoring.evaluation import accuracies
 from simba.scoring.model import load
 from simba.settings import Config, TrainSettings
@@ -44,27 +45,32 @@ from simba.viewing.report import write_report
 log = logging.getLogger(__name__)
 
 
-def read_data(config: Config, pretrained: Pretrained | None) -> tuple[Dataset, Split]:
+def read_data(config: Config, pretrained: Pretrained | None) -> Dataset:
     data = config.data
-    options = read_options(**data.reading())
     model = pretrained.card.signature if pretrained else None
-    dataset = open_dataset(data.sources(), replace(options, model=model))
+    dataset = open_dataset(data.sources(), replace(read_options(**data.reading()), model=model))
     if model and dataset.catalogue.signature != model:
         dataset = Dataset.collect(replace(dataset.as_pending(), signature=model))  # Adds persons.
-    split = Split.choose(dataset.catalogue, data)
     for note in dataset.catalogue.notes:
         log.info("%s", note)
-    if split.held_out:
-        log.info("The data has no test split, so %d clips are held out.", len(split.test))
-    if unused := len(dataset) - len(split.train) - len(split.test):
-        log.info("%d clips have no label or lie outside this split, and are not used.", unused)
     for note in count_notes(dataset.catalogue):
         log.warning("%s", note)
-    return dataset, split
+    return dataset
+
+
+def _split(config: Config, dataset: Dataset) -> Split:
+    split = Split.choose(dataset, config.data)
+    if split.held_out and not config.data.folds:
+        log.info("The data has no test split, so %d clips are held out.", len(split.test))
+    if len(split.validation):
+        log.info("%d clips validate each epoch, and are not trained on.", len(split.validation))
+    if unused := len(dataset) - len(split.train) - len(split.test) - len(split.validation):
+        log.info("%d clips have no label or lie outside this split, and are not used.", unused)
+    return split
 
 
 def _score(
-    out: Path, card: Card, dataset: Dataset, test: np.ndarray, ranks: Ranks
+    out: Path, card: Card, dataset: Dataset, test: np.ndarray, notes: list[str], ranks: Ranks
 ) -> dict[str, Any]:
     """Each rank scores its own share of the clips, so each clip counts once."""
 
@@ -76,11 +82,11 @@ def _score(
     mine = np.array_split(test, ranks.count)[ranks.index]
     scores = model.stream_scores((dataset[n].keypoints for n in mine), len(mine))
     scores = np.concatenate(ranks.gather(scores))
-    results = accuracies(model.card, dataset, test, scores)
+    results = accuracies(model.card, dataset, test, scores, notes)
 
     def write() -> None:
-        write_report(out / folder.REPORT_FILE, out, model.card, dataset, test, scores)
-        write_atomically(out / folder.RESULTS_FILE, json.dumps(results, indent=2))
+        write_report(out / folder.REPORT_FILE, out, model.card, dataset, test, scores, results)
+        write_atomically(out / series.RESULTS_FILE, json.dumps(results, indent=2))
         log.info("The report is %s.", out / folder.REPORT_FILE)
 
     ranks.on_main(write)
@@ -147,22 +153,51 @@ def _train_unfinished(
     _train_on_ranks(run, assignments, everyone, watch)
 
 
-def train(config: Config, everyone: Ranks, watch: SigtermWatch = no_watch) -> dict[str, Any] | None:
-    """Does whatever is unfinished, and gives the results unless `score` is off."""
-    make_engine = engine_factory(config, everyone)
-    keywords_for(config.model)  # A mistake here need not wait for the data.
-    out = Path(config.out).expanduser()
-    pretrained = Pretrained(Path(config.init).expanduser(), config.model) if config.init else None
-    dataset, split = read_data(config, pretrained)
+def _train_one(
+    config: Config, dataset: Dataset, pretrained: Pretrained | None, everyone: Ranks,
+    watch: SigtermWatch,
+) -> dict[str, Any] | None:  # fmt: skip
+    out, split = Path(config.out).expanduser(), _split(config, dataset)
+    clips = clips_to_train(config, dataset, split)
+    config = adapted(config, dataset, clips)
     card = describe(config, dataset, split, pretrained)
-    run = Run(out, config, card, dataset, split.train, pretrained, make_engine)
-    schedule = Schedule(config.train, len(split.train))  # It refuses too few clips.
+    run = Run(out, config, card, dataset, clips, pretrained, engine_factory(config, everyone))
+    schedule = Schedule(config.train, len(clips.train))  # It refuses too few clips.
     log.info(
         "%d training and %d test clips of %d classes: %s. Training on %d x %s, into %s.",
         len(split.train), len(split.test), len(card.classes), card.signature,
         everyone.count, everyone.device.type, out,
     )  # fmt: skip
-    with ExitStack() as locks:
-        unfinished = everyone.on_main(lambda: folder.claim(out, config, card, locks))
-        _train_unfinished(run, schedule, unfinished, everyone, watch)
-    return _score(out, card, dataset, split.test, everyone) if config.score else None
+    with ExitStack() as tracked:
+        with ExitStack() as locks:
+            unfinished = everyone.on_main(lambda: folder.claim(out, config, card, locks))
+            results: list[dict[str, Any]] = []
+            everyone.on_main(lambda: tracked.enter_context(tracking(config, results)))
+            _train_unfinished(run, schedule, unfinished, everyone, watch)
+        if config.score:
+            notes = split.notes(dataset.catalogue, config.data)
+            results.append(_score(out, card, dataset, split.test, notes, everyone))
+    return next(iter(results), None)
+
+
+def train(config: Config, everyone: Ranks, watch: SigtermWatch = no_watch) -> dict[str, Any] | None:
+    """Does whatever is unfinished, and gives the results unless `score` is off."""
+    engine_factory(config, everyone)  # Mistakes in these two need not wait for the data.
+    keywords_for(config.model)
+    pretrained = Pretrained(Path(config.init).expanduser(), config.model) if config.init else None
+    dataset, runs = read_data(config, pretrained), series.runs_of(config)
+    if len(runs) == 1:
+        return _train_one(runs[""], dataset, pretrained, everyone, watch)
+    out = Path(config.out).expanduser()
+    everyone.on_main(lambda: folder.claim_for_a_series(out, config))
+    each = {
+        name: _train_one(own, dataset, pretrained, everyone, watch) for name, own in runs.items()
+    }
+    if not config.score:
+        return None
+    results = series.summary_of({name: own for name, own in each.items() if own})
+    everyone.on_main(
+        lambda: write_atomically(out / series.RESULTS_FILE, json.dumps(results, indent=2))
+    )
+    everyone.settle()
+    return results

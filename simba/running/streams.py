@@ -7,16 +7,15 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from simba.data.dataset import Dataset
-from simba.models.architecture import STREAMS, Stream
+from simba.models.architecture import STREAM_NAMES, STREAMS, Stream
 from simba.running.fine_tuning import Pretrained
 from simba.settings import Config
 from simba.storage.card import Card
 from simba.storage.weights import build_network
-from simba.training.batches import Batches
+from simba.training.batches import Batches, Clips
 from simba.training.launchers import EngineFactory
 from simba.training.loop import StreamTrainer
 from simba.training.ranks import Ranks
@@ -34,14 +33,13 @@ class Run:
     config: Config
     card: Card
     dataset: Dataset
-    clips: np.ndarray
-    """Those to train on."""
+    clips: Clips
     pretrained: Pretrained | None
     make_engine: EngineFactory
 
     def trainer(self, stream: Stream, ranks: Ranks, batches: Batches) -> StreamTrainer:
         card = self.card.for_streams(stream)
-        with seeded(self.config.seed * len(STREAMS) + STREAMS.index(stream), torch.device("cpu")):
+        with seeded(batches.seed * len(STREAMS) + STREAM_NAMES.index(stream), torch.device("cpu")):
             network = build_network(card)
             if self.pretrained:
                 self.pretrained.initialise(network, card)

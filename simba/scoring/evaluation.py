@@ -1,20 +1,25 @@
 """Accuracy on labelled clips."""
 
+import hashlib
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
-from simba.data.clips import name_key
+from simba.data.clips import counted, name_key
 from simba.data.dataset import Dataset
 from simba.data.splits import Selection, Split, protocols
 from simba.errors import SimbaError
-from simba.scoring.runtime import fuse
+from simba.scoring import metrics
+from simba.storage.calibration import fuse
 from simba.storage.card import Card
 from simba.storage.record import TrainingData
 
 log = logging.getLogger(__name__)
+
+MOST_NAMED, MOST_CLASSES_SHOWN = 5, 30
 
 
 def clips_to_test(
@@ -25,7 +30,7 @@ def clips_to_test(
     trained_with = record.selection
     if not split and not globs:
         try:
-            same = Split.choose(catalogue, trained_with)
+            same = Split.choose(dataset, trained_with)
             if same.digest(catalogue) == record.data:
                 return same.test
         except SimbaError:
@@ -34,9 +39,12 @@ def clips_to_test(
         split = trained_with.split
     extends = set(card.classes) <= set(dataset.classes[: trained_with.first_classes])
     selection = Selection(
-        split=split, test=globs, first_classes=trained_with.first_classes if extends else None
+        split=split,
+        test=globs,
+        validation=0,
+        first_classes=trained_with.first_classes if extends else None,
     )
-    chosen = Split.choose(catalogue, selection)
+    chosen = Split.choose(dataset, selection)
     if not chosen.held_out:
         return chosen.test
     log.info("The data has no test split, so all of its labelled clips are scored.")
@@ -56,26 +64,61 @@ def model_labels(card: Card, dataset: Dataset, clips: np.ndarray) -> np.ndarray:
     return np.array([places[name_key(name)] for name in names], int)
 
 
+def unanswered_note(names: Sequence[str]) -> str:
+    more = ", and others" * (len(names) > MOST_NAMED)
+    return (
+        f"No answer for {counted(len(names), 'clip')} unlike anything that the model was trained "
+        f"on: {', '.join(names[:MOST_NAMED])}{more}."
+    )
+
+
 def accuracies(
-    card: Card, dataset: Dataset, clips: np.ndarray, scores: np.ndarray
+    card: Card, dataset: Dataset, clips: np.ndarray, scores: np.ndarray, notes: Sequence[str] = ()
 ) -> dict[str, Any]:
     """`scores` is (clips, streams, classes). `unseen` leaves out clips that were trained on."""
-    labels = model_labels(card, dataset, clips)
+    labels, fused = model_labels(card, dataset, clips), fuse(scores, card.sharpness)
     unseen = ~TrainingData.of(card).saw(dataset.catalogue.fingerprints[clips])
 
     def top1(probabilities: np.ndarray) -> dict[str, float | None]:
-        right = probabilities.argmax(1) == labels
+        right = metrics.answers(probabilities) == labels
         return {
             "top1": float(right.mean()),
             "top1_unseen": float(right[unseen].mean()) if unseen.any() else None,
         }
 
+    predicted = metrics.answers(fused)
+    unanswered = [dataset.catalogue.names[n] for n in clips[predicted == metrics.NO_ANSWER]]
+    tested = np.sort(dataset.catalogue.fingerprints[clips]).astype("<u8")
     return {
-        **top1(fuse(scores)),
+        **top1(fused),
+        "top1_interval": metrics.wilson_interval(float((predicted == labels).mean()), len(clips)),
         "clips": len(clips),
         "clips_unseen": int(unseen.sum()),
+        "calibration_error": metrics.calibration_error(fused.max(1), predicted == labels),
+        **metrics.by_class(labels, predicted, card.classes),
         "streams": {stream: top1(scores[:, n]) for n, stream in enumerate(card.streams)},
+        "unanswered": unanswered,
+        "notes": [*notes, *([unanswered_note(unanswered)] if unanswered else [])],
+        "test_digest": hashlib.sha256(tested.tobytes()).hexdigest()[:16],
     }
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"
+
+
+def _class_table(classes: dict[str, Any]) -> str:
+    tested = [(name, row) for name, row in classes.items() if row["clips"]]
+    title = "class"
+    if len(tested) > MOST_CLASSES_SHOWN:
+        title = f"the {MOST_CLASSES_SHOWN} worst classes"
+        tested = sorted(tested, key=lambda pair: pair[1]["f1"])[:MOST_CLASSES_SHOWN]
+    rows = [
+        [name, row["clips"], *(percent(row[key]) for key in ("precision", "recall", "f1"))]
+        for name, row in tested
+    ]
+    headers = [title, "clips", "precision", "recall", "F1"]
+    return tabulate(rows, headers, disable_numparse=[0], colalign=["left", *["right"] * 4])
 
 
 def format_results(results: dict[str, Any]) -> str:
@@ -83,9 +126,17 @@ def format_results(results: dict[str, Any]) -> str:
     if copies := results["clips"] - results["clips_unseen"]:
         headers["top1_unseen"] = f"without the {copies} that were trained on"
     rows = [
-        [name, *("-" if row[key] is None else f"{row[key]:.2%}" for key in headers)]
+        [name, *(percent(row[key], 2) for key in headers)]
         for name, row in (*results["streams"].items(), ("fused", results))
     ]
-    return tabulate(
-        rows, ["stream", *headers.values()], colalign=["left", *["right"] * len(headers)]
-    )
+    low, high = map(percent, results["top1_interval"])
+    lines = [
+        _class_table(results["classes"]),
+        "",
+        tabulate(rows, ["stream", *headers.values()], colalign=["left", *["right"] * len(headers)]),
+        "",
+        f"95% confidence interval {low} to {high}, balanced accuracy "
+        f"{percent(results['balanced_accuracy'])}, macro F1 {percent(results['macro_f1'])}, "
+        f"calibration error {results['calibration_error']:.3f}.",
+    ]
+    return "\n".join([*lines, *results["notes"]])

@@ -1,9 +1,11 @@
 """A trained model, with one interface over every runtime."""
 
+import logging
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,23 +14,24 @@ import numpy as np
 from simba.data.clips import Clip, with_persons
 from simba.data.interpretations import keypoints_for
 from simba.data.pending import check_keypoints
-from simba.data.sampling import apply_plan, body_size, plan_batch
+from simba.data.sampling import sample
 from simba.errors import SimbaError, suggestion
 from simba.models.architecture import Stream
 from simba.progress import progress
-from simba.scoring.runtime import Runtime, fuse, run_ahead
-from simba.scoring.timeline import THRESHOLD, Timeline
+from simba.scoring.diagnosis import cause_of_doubt, has_odd_size, other_unit
+from simba.scoring.evaluation import unanswered_note
+from simba.scoring.metrics import NO_ANSWER, answers
+from simba.scoring.runtime import Runtime, run_ahead
+from simba.scoring.timeline import THRESHOLD, Segment, Timeline
 from simba.settings import Precision
+from simba.storage.calibration import fuse, softmax
 from simba.storage.card import Card, pick_streams
 from simba.storage.reading import fused_card, read_streams
 
-UNIT_TOLERANCE = 10
+log = logging.getLogger(__name__)
+
 BRIEF_JOB_CLIPS = 16
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+CLIPS_DIAGNOSED = 32
 
 
 class Model:
@@ -39,8 +42,30 @@ class Model:
         self.streams = list(self.card.streams)
 
     def predict(self, clips: Iterable[Any]) -> np.ndarray:
-        """Maps (T, V, C) or (T, M, V, C) arrays of any length to (N, classes) probabilities."""
-        return fuse(self.stream_scores(self.clean(c, f"Clip {n}") for n, c in enumerate(clips)))
+        """Maps (T, V, C) or (T, M, V, C) arrays of any length to (N, classes) probabilities.
+
+        A clip that is unlike anything in training gets the same probability for every class.
+        """
+        cleaned = (self.clean(clip, f"Clip {n}") for n, clip in enumerate(clips))
+        self._check_unit(first := list(islice(cleaned, CLIPS_DIAGNOSED)))
+        probabilities = self.fuse(self.stream_scores(chain(first, cleaned)))
+        if len(unknown := np.flatnonzero(answers(probabilities) == NO_ANSWER)):
+            cause = cause_of_doubt(self.card, first, self.sample) or ""
+            log.warning("%s %s", unanswered_note([f"clip {n}" for n in unknown]), cause)
+        return probabilities
+
+    def fuse(self, scores: np.ndarray) -> np.ndarray:
+        return fuse(scores, self.card.sharpness)
+
+    def _check_unit(self, clips: Sequence[np.ndarray]) -> None:
+        if cause := other_unit(self.card, clips):
+            raise SimbaError(cause)
+
+    def check(self, clips: Sequence[np.ndarray]) -> None:
+        """Stops where most of these cleaned clips would fit only if they were read otherwise."""
+        self._check_unit(clips)
+        if cause := cause_of_doubt(self.card, clips, self.sample):
+            raise SimbaError(f"{cause} To score it as it is, put `check: false` in --describe.")
 
     def embed(self, clips: Iterable[Any]) -> np.ndarray:
         """Gives (N, features): what each stream's head gets, one stream after another."""
@@ -58,6 +83,11 @@ class Model:
     def timeline(self, threshold: float = THRESHOLD) -> Timeline:
         """Labels a recording that is fed to it frame by frame."""
         return Timeline(self, threshold)
+
+    def segments(self, recording: Clip, threshold: float = THRESHOLD) -> list[Segment]:
+        timeline = Timeline(self, threshold, cleaned=True)
+        with progress(recording.name, None, iterable=recording.keypoints, unit="frame") as frames:
+            return timeline.extend(frames) + timeline.finish()
 
     def clean(self, clip: Any, name: str, may_be_empty: bool = False) -> np.ndarray:
         try:
@@ -79,31 +109,30 @@ class Model:
     def score_batches(self, clips: Iterable[np.ndarray], count: int | None) -> Iterator[np.ndarray]:
         """Holds a few batches at a time. `count` is the whole job's size, where it is known."""
         brief = count is not None and count <= BRIEF_JOB_CLIPS
+        waiting, known = iter(clips), deque[np.ndarray]()
+
+        def batches() -> Iterator[np.ndarray]:
+            while own := list(islice(waiting, self.runtime.batch_size)):
+                batch, familiar = self.sample(own), self.card.familiar
+                fits = np.array([not has_odd_size(self.card, clip) for clip in own])
+                known.append(fits & familiar.admits(batch) if familiar else fits)
+                batch[~known[-1]] = 0  # Such values could overflow.
+                yield batch
+
         with progress("Scoring", count, shown=bool(count)) as bar:
-            for logits in run_ahead(self.runtime, self._sampled_batches(clips), brief):
+            for logits in run_ahead(self.runtime, batches(), brief):
                 if not np.isfinite(logits).all():
                     raise SimbaError("The model's scores are not finite. Try the precision fp32.")
                 bar.update(len(logits))
-                yield _softmax(logits[:, self._places])
+                yield softmax(logits[:, self._places] * known.popleft()[:, None, None])
 
     def sample(self, clips: Sequence[np.ndarray]) -> np.ndarray:
         """The network's input for cleaned clips."""
-        card = self.card
-        if card.preprocess.scaling == "none":
-            for clip in clips:
-                self._check_unit(clip)
-        table = np.concatenate([with_persons(clip, card.signature.persons) for clip in clips])
-        stops = np.cumsum([len(clip) for clip in clips])
-        spans = np.stack([np.append(0, stops[:-1]), stops], axis=1)
-        return apply_plan(table, plan_batch(table, spans, card.preprocess, card.signature.layout))
-
-    def _check_unit(self, clip: np.ndarray) -> None:
-        size, usual = body_size(clip), self.card.body_size
-        if size and not usual / UNIT_TOLERANCE <= size <= usual * UNIT_TOLERANCE:
-            raise SimbaError(
-                f"A body measures {size:.3g} in these clips, but {usual:.3g} in the model's "
-                "training clips. Convert the coordinates to the unit that it was trained on."
-            )
+        signature = self.card.signature
+        table = np.concatenate([with_persons(clip, signature.persons) for clip in clips])
+        stops = np.cumsum([len(clip) for clip in clips]).tolist()
+        spans = list(zip([0, *stops], stops, strict=False))
+        return sample(table, spans, self.card.preprocess, signature.layout)
 
 
 def _exported_runtime(path: Path, precision: str, device: str | None) -> Runtime:

@@ -24,11 +24,6 @@ class Runtime(Protocol):
         """Starts on sampled clips. `brief` means that the job is not worth compiling for."""
 
 
-def fuse(scores: np.ndarray) -> np.ndarray:
-    """Streams count equally."""
-    return scores.mean(-2)
-
-
 def clips_that_fit(card: Card, values: int) -> int:
     """The largest power of two whose widest activation has at most this many values."""
     fitting = values // card.activation_values

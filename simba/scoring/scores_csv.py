@@ -1,22 +1,27 @@
 """Writes predictions as CSV, one batch at a time."""
 
 import csv
+import logging
 import sys
 import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
+from simba.data.clips import Clip
 from simba.data.pending import PendingClips
 from simba.files import atomic_path, check_replaceable
-from simba.progress import progress
-from simba.scoring.model import Model
-from simba.scoring.runtime import fuse
-from simba.scoring.timeline import Segment, Timeline
+from simba.scoring.evaluation import unanswered_note
+from simba.scoring.metrics import NO_ANSWER, answers
+from simba.scoring.model import CLIPS_DIAGNOSED, Model
+from simba.scoring.timeline import Segment
+
+log = logging.getLogger(__name__)
 
 
 def as_text(name: str) -> str:
@@ -63,34 +68,53 @@ def output_file(path: Path | None) -> Iterator[TextIO]:
         yield file
 
 
-def write_scores(model: Model, source: PendingClips, file: TextIO) -> None:
-    classes = [as_text(name) for name in model.classes]
-    names: deque[str] = deque()
+def _names(clip: Clip, source: PendingClips) -> list[str]:
+    return [as_text(clip.name), *[as_text(clip.person)] * source.by_person]
+
+
+def write_scores(model: Model, source: PendingClips, file: TextIO, check: bool) -> None:
+    classes, clips = [as_text(name) for name in model.classes], source.clips(show_progress=False)
+    first, waiting, unanswered = list(islice(clips, CLIPS_DIAGNOSED)), deque[Clip](), []
+    if check:
+        model.check([clip.keypoints for clip in first])
 
     def keypoints() -> Iterator[np.ndarray]:
-        for clip in source.clips(show_progress=False):
-            names.append(clip.name)
+        for clip in chain(first, clips):
+            waiting.append(clip)
             yield clip.keypoints
 
     writer = csv.writer(file, lineterminator="\n")
     for number, scores in enumerate(model.score_batches(keypoints(), source.count)):
         if number == 0:  # Not before, so that a refused input leaves no output.
-            writer.writerow(["clip", "prediction", "confidence", *classes])
-        for row in fuse(scores):
-            values = [f"{value:.6g}" for value in (row.max(), *row.tolist())]
-            writer.writerow([as_text(names.popleft()), classes[row.argmax()], *values])
+            writer.writerow(
+                ["clip", *["person"] * source.by_person, "prediction", "confidence", *classes]
+            )
+        fused = model.fuse(scores)
+        for row, answer in zip(fused.tolist(), answers(fused), strict=True):
+            clip, values = waiting.popleft(), [f"{value:.6g}" for value in (max(row), *row)]
+            unanswered += [clip.name] * int(answer == NO_ANSWER)
+            writer.writerow(
+                [*_names(clip, source), "" if answer == NO_ANSWER else classes[answer], *values]
+            )
+    if unanswered:
+        log.warning("%s", unanswered_note(unanswered))
 
 
-def write_segments(model: Model, source: PendingClips, file: TextIO, threshold: float) -> None:
-    writer, timeline = (
-        csv.writer(file, lineterminator="\n"),
-        Timeline(model, threshold, cleaned=True),
-    )
+def write_segments(
+    model: Model, source: PendingClips, file: TextIO, threshold: float, check: bool
+) -> None:
+    writer = csv.writer(file, lineterminator="\n")
     for number, clip in enumerate(source.clips(show_progress=False)):
-        with progress(clip.name, None, iterable=clip.keypoints, unit="frame") as frames:
-            segments = timeline.extend(frames) + timeline.finish()
+        if check and number == 0:
+            pieces = np.array_split(
+                clip.keypoints, -(-len(clip.keypoints) // max(model.card.class_frames))
+            )
+            model.check(
+                [piece for piece in pieces[:: -(-len(pieces) // CLIPS_DIAGNOSED)] if piece.any()]
+            )
+        segments = model.segments(clip, threshold)
         if number == 0:
-            writer.writerow(["clip", *Segment._fields])
+            writer.writerow(["clip", *["person"] * source.by_person, *Segment._fields])
         for start, end, name, confidence in segments:
             row = start, end, as_text(name)
-            writer.writerow([as_text(clip.name), *row, _sealed(confidence, *row)])
+            writer.writerow([*_names(clip, source), *row, _sealed(confidence, *row)])

@@ -12,7 +12,7 @@ import numpy as np
 
 from simba.data.sampling import motion
 from simba.errors import SimbaError
-from simba.scoring.runtime import fuse
+from simba.storage.calibration import fuse
 from simba.storage.card import Card
 
 THRESHOLD = 0.5
@@ -124,6 +124,7 @@ class Timeline:
             if (window := self._moving(frames[start:stop], start)) is not None:
                 scored.append((which, start, stop, window))
         scores = fuse(self._model.stream_scores(window for *_, window in scored))
+        scores *= np.ptp(scores, axis=1, keepdims=True) > 0  # Those that got no answer.
         for (which, start, stop, _), probabilities in zip(scored, scores, strict=True):
             covered = self._scores[start:stop, which]
             np.maximum(covered, probabilities, out=covered)

@@ -8,11 +8,13 @@ from typing import Any, ClassVar
 from pydantic import Field, model_validator
 
 from simba.data.clips import Signature
+from simba.data.familiarity import Familiar
 from simba.data.poses import Poses
 from simba.data.sampling import Preprocessing
 from simba.errors import SimbaError, suggestion
 from simba.models.architecture import Architecture, Stream
 from simba.schema import Versioned
+from simba.storage.calibration import HeldOut
 
 METADATA_KEY, CHECKSUM_KEY = "simba", "simba.checksum"
 MODEL_FILE, METRICS_FILE = "model.safetensors", "metrics.jsonl"
@@ -22,7 +24,7 @@ _TRAINING_KEYS_BEFORE_4 = ("train", "seed", "selection", "data", "init", "traine
 class Card(Versioned):
     """What scoring needs. A new setting of training is no new format."""
 
-    format: int = 4
+    format: int = 5
     checksum_since: ClassVar[int] = 4
     streams: tuple[Stream, ...] = Field(min_length=1)
     classes: tuple[str, ...]
@@ -36,6 +38,13 @@ class Card(Versioned):
     class_frames: tuple[int, ...]
     """Each class's median length."""
     poses: Poses
+    familiar: Familiar | None = None
+    rate: float | None = None
+    """The training clips' frames a second, where they said."""
+    held_out: HeldOut | None = None
+    """Of one stream's file. Fusing turns these into the sharpness."""
+    sharpness: float = Field(default=1, gt=0)
+    """The power that calibrates the fused probabilities."""
     training: dict[str, Any] = {}  # noqa: RUF012
     """Carried as it is; `record.py` reads it."""
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from simba import checksum
 from simba.errors import SimbaError
-from simba.models.architecture import STREAMS
+from simba.models.architecture import STREAM_NAMES
+from simba.storage.calibration import best_sharpness
 from simba.storage.card import METADATA_KEY, MODEL_FILE, Card, pick_streams
 
 LARGEST_HEADER = 10**8  # The format's own limit.
@@ -54,7 +55,7 @@ def read_streams(path: Path, streams: Sequence[str] | None = None) -> list[Store
         stored = read_file(path if path.is_file() else path / MODEL_FILE)
         pick_streams(stored.card.streams, streams, path)
         return [stored]
-    started = [stream for stream in STREAMS if (path / stream).is_dir()]
+    started = [stream for stream in STREAM_NAMES if (path / stream).is_dir()]
     if not started:
         raise SimbaError(f"{path} is not a run folder: it has no <stream>/{MODEL_FILE}.")
     files: list[StoredFile] = []
@@ -76,4 +77,6 @@ def read_streams(path: Path, streams: Sequence[str] | None = None) -> list[Store
 
 
 def fused_card(files: Sequence[StoredFile]) -> Card:
-    return files[0].card.for_streams(*(file.card.streams[0] for file in files))
+    card = files[0].card.for_streams(*(file.card.streams[0] for file in files))
+    sharpness = best_sharpness([file.card.held_out for file in files])
+    return card.model_copy(update={"sharpness": sharpness, "held_out": None})

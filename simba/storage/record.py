@@ -50,6 +50,8 @@ class TrainingRecord(TrainingData):
     seed: int = 0
     init: str | None = None
     """A digest of the weights that were fine-tuned."""
+    unmirrored: tuple[str, ...] = ()
+    """The classes that `train.mirror=auto` found to be tied to a side."""
 
 
 def pack_fingerprints(fingerprints: np.ndarray) -> str:
@@ -58,7 +60,8 @@ def pack_fingerprints(fingerprints: np.ndarray) -> str:
 
 def recipe_differences(old: Card, new: Card, origin: object) -> list[str]:
     """Leaves out the stream, the precision, and whatever the data's digest stands for."""
-    measured = ("body_size", "least_motion", "class_frames", "poses", "trained_on")
+    measured: tuple[str, ...] = ("body_size", "least_motion", "class_frames", "poses", "trained_on")
+    measured += ("familiar", "rate", "held_out", "unmirrored")
     ignored = ("streams", "training", "train.precision", "selection", *measured)
     records = TrainingRecord.of(old, origin), TrainingRecord.of(new)
     lines = old.differences(new) + records[0].differences(records[1])

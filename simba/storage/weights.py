@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from simba import checksum
 from simba.errors import SimbaError
 from simba.files import atomic_path
+from simba.models.architecture import parts_of
 from simba.models.creating import create_model
 from simba.models.registry import keywords_for
 from simba.storage.card import CHECKSUM_KEY, METADATA_KEY, Card
@@ -19,10 +20,10 @@ OPTIMIZER_PREFIX = "optimizer."
 
 
 def build_network(card: Card, derives_stream: bool = True) -> nn.Module:
-    signature = card.signature
+    signature, parts = card.signature, 1 if derives_stream else len(parts_of(card.streams[0]))
     return create_model(
         card.model.kind, layout=signature.layout, persons=signature.persons,
-        coordinates=signature.coordinates, classes=len(card.classes),
+        coordinates=signature.coordinates * parts, classes=len(card.classes),
         stream=card.streams[0] if derives_stream else None, **keywords_for(card.model),
     )  # fmt: skip
 

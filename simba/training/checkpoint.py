@@ -11,6 +11,7 @@ from pydantic import ConfigDict
 from torch import Tensor
 
 from simba.schema import Versioned
+from simba.storage.calibration import HeldOut
 from simba.storage.card import Card
 from simba.storage.reading import read_file
 from simba.storage.weights import save_tensors, tensors_of
@@ -23,6 +24,7 @@ _PROGRESS_KEY = "progress"
 class Progress(Versioned):
     model_config = ConfigDict(frozen=False)
 
+    format: int = 2
     step: int = 0
     """Steps done."""
     loss_sum: float = 0
@@ -32,6 +34,7 @@ class Progress(Versioned):
     history: list[dict[str, int | float]] = []  # noqa: RUF012
     """The lines of metrics.jsonl."""
     loss_scaler: dict[str, Any] = {}  # noqa: RUF012
+    held_out: HeldOut | None = None
 
 
 class Checkpoint(NamedTuple):

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from simba.errors import SimbaError
-from simba.models.architecture import STREAMS
+from simba.models.architecture import STREAM_NAMES
 from simba.settings import Config
 from simba.storage.card import MODEL_FILE, Card
 from simba.storage.weights import load_weights, save_tensors
@@ -24,6 +24,7 @@ from simba.training.checkpoint import (
     Progress,
     snapshot,
 )
+from simba.training.held_out import for_the_card, logits_of, validation_figures
 from simba.training.launchers import EngineFactory
 from simba.training.ranks import Ranks
 from simba.training.reporting import Reporter
@@ -92,7 +93,7 @@ class StreamTrainer:
         stride = GPU_STEPS_BETWEEN_SYNCS if device.type == "cuda" else 1
         started, results = time.monotonic(), []
         for step in range(progress.step, min(progress.step + stride, epoch_end)):
-            seed = hash((self.config.seed, STREAMS.index(self.card.streams[0]), step))
+            seed = hash((self.batches.seed, STREAM_NAMES.index(self.card.streams[0]), step))
             rate = schedule.learning_rate(step)
             results.append(self.engine.step(*self.batches.at(step), rate, seed))
             yield True
@@ -139,7 +140,25 @@ class StreamTrainer:
         })  # fmt: skip
         progress.loss_sum = progress.accuracy_sum = progress.seconds = 0
         if self.reporter:
+            self._score_held_out()
             self.reporter.epoch(progress)
+
+    def _score_held_out(self) -> None:
+        batches, progress, engine = self.batches, self.progress, self.engine
+        validates = len(batches.validation) > 0
+        clips = batches.validation if validates else batches.late
+        if validates or (len(clips) and progress.step == self.schedule.calibration_step):
+            logits = logits_of(
+                engine.network,
+                engine.dtype,
+                self.card,
+                batches.dataset,
+                clips,
+                batches.share.sizes[0],
+            )
+            progress.held_out = for_the_card(logits, batches.labels[clips])
+            if validates:
+                progress.history[-1] |= validation_figures(logits, batches.labels[clips])
 
     def _on_main(self, writing: Callable[[], None]) -> None:
         def checked() -> None:
@@ -161,5 +180,6 @@ class StreamTrainer:
         weights = snapshot(
             self.engine.network.state_dict(), self.progress.step, self.engine.constants
         )()
-        save_tensors(self.folder / MODEL_FILE, weights, self.card)
+        card = self.card.model_copy(update={"held_out": self.progress.held_out})
+        save_tensors(self.folder / MODEL_FILE, weights, card)
         self.writer.path.unlink()

@@ -20,6 +20,7 @@ class Reporter:
         self, folder: Path, steps: int, progress: Progress, tensorboard: bool, line: int
     ) -> None:
         self.path, self.board = folder / METRICS_FILE, None
+        self._validation = ""
         self._log = (folder / LOG_FILE).open("a", buffering=1)
         self._write(progress)  # Drops the lines that a killed run wrote after its checkpoint.
         if tensorboard:
@@ -39,15 +40,19 @@ class Reporter:
         write_atomically(self.path, "".join(json.dumps(line) + "\n" for line in progress.history))
 
     def step(self, loss: float) -> None:
-        self.bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+        self.bar.set_postfix_str(f"loss {loss:.3f}{self._validation}", refresh=False)
         self.bar.update()
 
     def epoch(self, progress: Progress) -> None:
         self._write(progress)
-        self.note(
-            "Epoch {epoch}, step {step}: loss {loss:.4f}, top-1 {train_top1:.1%}, "
-            "{clips_per_second:.1f} clips/s.".format_map(progress.history[-1])
-        )
+        text = "Epoch {epoch}, step {step}: loss {loss:.4f}, top-1 {train_top1:.1%}, "
+        if validated := "validation_top1" in progress.history[-1]:
+            text += (
+                "validation loss {validation_loss:.4f}, validation top-1 {validation_top1:.1%}, "
+            )
+        self.note(f"{text}{{clips_per_second:.1f}} clips/s.".format_map(progress.history[-1]))
+        if validated:
+            self._validation = f", validation {progress.history[-1]['validation_top1']:.1%}"
         for name, value in progress.history[-1].items():
             if self.board and name != "step":
                 self.board.add_scalar(name, value, progress.step)

@@ -19,6 +19,8 @@ from simba.training.vectors import joined, overwrite
 
 def _pooled_forward(norm: Any, group: ProcessGroup, x: Tensor) -> Tensor:
     """One of torch's batch norms across ranks. Its own SyncBatchNorm refuses a CPU."""
+    if not norm.training:
+        return type(norm).forward(norm, x)
     by_channel, running, momentum = widened(x).transpose(0, 1), [], norm.momentum
     if norm.track_running_stats:
         running = [norm.running_mean, norm.running_var]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from simba.data.assembling import assemble
 from simba.data.clips import name_key
 from simba.data.folders_and_zips import File
+from simba.data.groups import GROUP_TAG
 from simba.data.pending import Options, PendingClips, in_parallel, nothing_usable
 from simba.data.readers import array_clips, estimators
 from simba.data.readers.column_names import frame_file
@@ -173,7 +174,7 @@ def own_source(name: str, files: Sequence[File], options: Options) -> PendingCli
                 replace(
                     take, name=take.name if alone else f"{file}/{take.name}".rstrip("/"),
                     label=place.label if by_folder else by_file, splits=take.splits or place.splits,
-                    tags={"performer": place.group, **take.tags} if place.group else take.tags,
+                    tags={GROUP_TAG: place.group, **take.tags} if place.group else take.tags,
                 )
             )  # fmt: skip
     folders = [place.label for place in places if place.label] if by_folder else []

@@ -8,6 +8,7 @@ import numpy as np
 
 from simba.data.clips import name_key
 from simba.data.description import Description, needs_describing
+from simba.data.groups import GROUP_TAG
 from simba.data.readers.column_names import SPLITS, frame_file, is_image, label_text, snake_case
 from simba.data.readers.table_columns import Columns
 from simba.data.readers.table_values import Texts, Values
@@ -60,6 +61,8 @@ class Keys:
         self._roles = roles = {role: list(own) for role, own in columns.keys.items()}
         self.unknown, self._unused = list(columns.unknown), list(columns.unused)
         self._videos: Texts | None = None
+        self._named: bool | None = None
+        self._grouped = bool(given.group)
         if not given.frame:
             self._find_frame_names()
         if columns.long and not given.joint:
@@ -235,8 +238,6 @@ class Keys:
             self._named = len(np.unique(own)) == len(np.unique(self.clips[rows]))
         return self._named
 
-    _named: bool | None = None
-
     def tags_of(self, rows: np.ndarray) -> dict[str, str]:
         """The columns that say one thing of the whole clip."""
         tags = {}
@@ -244,6 +245,9 @@ class Keys:
             codes, cells = self._texts[column]
             if (codes[rows] == codes[rows[0]]).all():
                 tags[self.names[column] or str(column)] = cells[codes[rows[0]]]
+        if self._grouped:
+            groups = (self._texts[column] for column in self._roles["group"])
+            tags[GROUP_TAG] = "/".join(cells[codes[rows[0]]] for codes, cells in groups)
         return tags
 
     def notes(self) -> tuple[str, ...]:

@@ -50,8 +50,8 @@ def convert(path: Path, precision: str, streams: Sequence[str] | None) -> Export
         with use_kernels(False):  # So few clips would not repay compiling them.
             logits.append(network(derived).numpy())
         # Streams usually differ only in their weights, and tracing is the slow part.
-        if (architecture := file.card.model.model_dump_json()) not in traces:
-            traces[architecture] = Trace(network, card.input_shape)
+        if (architecture := f"{file.card.model.model_dump_json()} {derived.shape}") not in traces:
+            traces[architecture] = Trace(network, derived.shape[1:])
         given, ops = traces[architecture].ops(network.state_dict())
         graphs.append((given, halved(folded(ops)) if precision == "fp16" else folded(ops)))
     model = write_model(graphs, card)

@@ -64,7 +64,8 @@ def write_model(streams: Sequence[tuple[Value, list[Op]]], card: Card) -> ModelP
     clips = Value(INPUT, ("batch", *shape), np.float32)
     for stream, (given, ops) in zip(card.streams, streams, strict=True):
         how = DeriveStream(stream, card.signature.layout.parents)
-        derived = derive_stream(g, clips, how.origins.numpy(), how.relative.numpy(), how.motion)
+        parts = [derive_stream(g, clips, o.numpy(), r.numpy(), m) for o, r, m in how.arguments()]
+        derived = g("Concat", *parts, axis=4) if len(parts) > 1 else parts[0]
         logits.append(g("Unsqueeze", _write_ops(g, ops, {given.name: derived}), [1]))
     stacked = g("Concat", *logits, axis=1, output=LOGITS)
     g("ReduceMean", g("Softmax", stacked, axis=2), [1], keepdims=0, output=PROBABILITIES)

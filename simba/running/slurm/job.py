@@ -20,6 +20,7 @@ from simba.data.store import is_store, write_store
 from simba.data.summary import summarise
 from simba.errors import SimbaError, require
 from simba.running.config import load_config, names_a_config
+from simba.running.series import runs_of
 from simba.running.slurm.node import Launch
 from simba.settings import Config, DataSettings
 from simba.storage.card import MODEL_FILE
@@ -104,7 +105,12 @@ def _launch(config: Config, arguments: list[str], scratch: Path) -> Launch:
         scratch=scratch,
         address=_ask("sinfo", "-h", "-N", "-n", next(iter(ranks)), "-o", "%o").split()[0],
         port=FIRST_PORT + int(os.environ["SLURM_JOB_ID"]) % PORTS,
-        arguments=(*arguments, f"data.path={_prepared(config.data, scratch.parent)}"),
+        # The prepared data has the labels already.
+        arguments=(
+            *arguments,
+            f"data.path={_prepared(config.data, scratch.parent)}",
+            "data.labels=null",
+        ),
     )
 
 
@@ -131,7 +137,8 @@ def run_job(default_config: str, given: Sequence[str]) -> None:
         failed = subprocess.Popen(step).wait()
         if failed and not _pre_empted():
             raise SimbaError("Training failed; see above. Submitting again resumes the run.")
-        if not failed and all((out / stream / MODEL_FILE).exists() for stream in config.streams):
+        folders = (out / run / stream for run in runs_of(config) for stream in config.streams)
+        if not failed and all((folder / MODEL_FILE).exists() for folder in folders):
             return
     log.info("Requeueing job %s.", _job_id())
     _ask("scontrol", "requeue", _job_id())
