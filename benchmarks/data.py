@@ -86,9 +86,10 @@ def time_preparing(root: Path, count: int) -> None:
 
 
 def time_starting(root: Path, clips: int) -> None:
+    from simba.data.splits import Split
     from simba.running import run
     from simba.running.describing import describe
-    from simba.training.batches import Batches
+    from simba.training.batches import Batches, Clips
     from simba.training.ranks import Ranks
 
     few, store = open_store(root / "few.simba"), root / "large.simba"
@@ -106,9 +107,12 @@ def time_starting(root: Path, clips: int) -> None:
     size = store.stat().st_size / 1e9
     print(f"{clips:,} clips, {size:.1f} GB: training starts after {taken:.1f} s, {memory:.0f} MB")
     config = load_config(arguments)
-    dataset, split = run.read_data(config, None)
+    split = Split.choose(dataset := run.read_data(config, None), config.data)
     batches = Batches(
-        dataset, split.train, describe(config, dataset, split, None), Ranks(torch.device("cpu"))
+        dataset,
+        Clips(split.train),
+        describe(config, dataset, split, None),
+        Ranks(torch.device("cpu")),
     )
     loading = median(seconds(partial(batches.at, step)) for step in range(20))
     print(f"Loading and augmenting a batch of {config.train.batch_size}: {1000 * loading:.1f} ms")

@@ -49,7 +49,7 @@ def _pip(*arguments: object) -> None:
 @click.argument("out", type=click.Path(path_type=Path, resolve_path=True))
 @click.option("--python", default="3.12", show_default=True, help="That machine's version.")
 @click.option("--also", multiple=True, metavar="NAME", help="Another package that it lacks.")
-@click.option("--tensorrt", is_flag=True, help="It has TensorRT; otherwise that check is left out.")
+@click.option("--tensorrt", is_flag=True, help="It has TensorRT and onnxruntime-gpu to check.")
 def main(out: Path, python: str, also: tuple[str, ...], tensorrt: bool) -> None:
     if out.exists():
         raise click.ClickException(f"{out} exists. Delete it, or choose another name.")
@@ -64,7 +64,7 @@ def main(out: Path, python: str, also: tuple[str, ...], tensorrt: bool) -> None:
             "--platform=manylinux2014_x86_64", "--only-binary=:all:", "--no-compile",
             f"--find-links={wheels}", *(f"{name}=={version(name)}" for name in CARRIED), *also,
         )  # fmt: skip
-        options = [] if tensorrt else ["--leave-out=tensorrt"]
+        options = [] if tensorrt else ["--leave-out=tensorrt", "--leave-out=onnx_runtime"]
         write_atomically(pack / "__main__.py", STARTER.format(options=options))
         pack.rename(out)
     size = sum(path.stat().st_size for path in out.rglob("*"))

@@ -39,9 +39,9 @@ def load_network(path: PathLike) -> "nn.Module":
 
 def export(
     model: PathLike, out: PathLike, *, precision: str = "fp32",
-    streams: Sequence[str] | None = None, **engine_options: Any,
+    streams: Sequence[str] | None = None, **options: Any,
 ) -> Path:  # fmt: skip
-    """Writes an `.onnx` or an `.engine`. An engine also takes `batch_size` and `plugin`."""
+    """Writes an `.onnx` or an `.engine`. They also take `raw`, or `batch_size` and `plugin`."""
     path, target = Path(model).expanduser(), Path(out).expanduser()
     streams = streams.split(",") if isinstance(streams, str) else streams
     if target.suffix not in (".onnx", ".engine"):
@@ -50,7 +50,7 @@ def export(
     if target.suffix == ".engine":
         from simba.deploy.tensorrt.build import export_engine
 
-        return export_engine(path, target, precision, streams, **engine_options)
+        return export_engine(path, target, precision, streams, **options)
     from simba.deploy.onnx.export import export_onnx
 
-    return export_onnx(path, target, precision, streams, **engine_options)
+    return export_onnx(path, target, precision, streams, **options)

@@ -188,7 +188,7 @@ def _evaluate_timeline(
 
     model, options = _open_model(model_path, settings)
     source = find_clips(data, replace(options, untrimmed=True, between=None))
-    results = timeline_results(model, source, threshold, options.between)
+    results = timeline_results(model, source, threshold)
     click.echo(json.dumps(results, indent=2) if as_json else format_timeline_results(results))
 
 
@@ -324,6 +324,7 @@ export_options = _options(
 
 @export.command("onnx")
 @export_options
+@click.option("--raw", is_flag=True, help="Take one clip as it was recorded, of any length.")
 def to_onnx(**settings: Any) -> None:
     """Write a stream, or a run with its fusion, as one ONNX file."""
     require("onnxscript", extra="onnx")

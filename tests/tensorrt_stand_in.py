@@ -19,7 +19,7 @@ from cuda.bindings import driver
 
 
 class Driver:
-    CUresult = driver.CUresult
+    CUresult, CUstreamCaptureMode = driver.CUresult, driver.CUstreamCaptureMode
 
     def __init__(self):
         self.memory, self.pinned, self.queue, self.calls, self.failing = (
@@ -29,6 +29,7 @@ class Driver:
             [],
             None,
         )
+        self.version, self.capturing, self.can_capture = 13000, None, True
 
     def __getattr__(self, name):
         def call(*arguments):
@@ -48,6 +49,22 @@ class Driver:
 
     def _cuDeviceGetName(self, length, device):
         return b"Stand-in GPU".ljust(length, b"\0")
+
+    def _cuDriverGetVersion(self):
+        return self.version
+
+    def _cuStreamBeginCapture(self, stream, mode):
+        self.capturing = []
+
+    def _cuStreamEndCapture(self, stream):
+        graph, self.capturing = self.capturing, None
+        return graph
+
+    def _cuGraphInstantiate(self, graph, flags):
+        return graph
+
+    def _cuGraphLaunch(self, graph, stream):
+        self.queue.extend(graph)
 
     def _cuMemAlloc(self, size):
         return driver.CUdeviceptr(self._allocate(size))
@@ -102,37 +119,48 @@ class TensorRt:
     Logger = tensorrt_rtx.Logger
 
     def __init__(self, gpu):
-        self.gpu, self.shapes, self.loads, self.runs = gpu, [], True, True
+        self.gpu, self.rows, self.loads, self.runs, self.profiles = gpu, [], True, True, 2
+        self.spoil = lambda results: None
 
     def Runtime(self, logger):
         def deserialize(engine):
             context = partial(self._context, onnxruntime.InferenceSession(engine))
-            return (
-                like(tensorrt_rtx.ICudaEngine, create_execution_context=context)
-                if self.loads
-                else None
-            )
+            loaded = like(tensorrt_rtx.ICudaEngine, create_execution_context=context)
+            assert tensorrt_rtx.ICudaEngine.num_optimization_profiles
+            loaded.num_optimization_profiles = self.profiles
+            return loaded if self.loads else None
 
+        assert self.gpu.version >= 13000, "This would end the process."
         return like(tensorrt_rtx.Runtime, deserialize_cuda_engine=deserialize)
 
     def _context(self, session):
-        addresses, outputs = {}, [output.name for output in session.get_outputs()]
+        addresses, shapes, outputs = {}, {}, [output.name for output in session.get_outputs()]
 
-        def compute(bound, shape):
-            results = session.run(
-                outputs, {"clips": self.gpu.memory[bound["clips"]].reshape(shape)}
-            )
-            for name, result in zip(outputs, results, strict=True):
-                self.gpu.memory[bound[name]][:] = result.ravel()
+        def compute():
+            inputs = {
+                n: self.gpu.memory[addresses[n]].reshape(shape) for n, shape in shapes.items()
+            }
+            self.spoil(results := dict(zip(outputs, session.run(outputs, inputs), strict=True)))
+            self.rows.append(len(results[outputs[0]]))
+            for name, result in results.items():
+                self.gpu.memory[addresses[name]][:] = result.ravel()
 
         def execute(stream):
             assert stream == 7
-            self.gpu.queue.append(partial(compute, dict(addresses), self.shapes[-1]))
-            return self.runs
+            if self.gpu.capturing is None:
+                self.gpu.queue.append(compute)
+                return self.runs
+            self.gpu.capturing.append(compute)
+            return self.gpu.can_capture
+
+        def set_once(values, name, value):
+            assert values.setdefault(name, value) == value  # A graph or a plugin would mind.
+            return True
 
         return like(
             tensorrt_rtx.IExecutionContext,
-            set_input_shape=lambda name, shape: not self.shapes.append(shape),
-            set_tensor_address=lambda name, address: not addresses.update({name: address}),
+            set_optimization_profile_async=lambda profile, stream: 0 < profile < self.profiles,
+            set_input_shape=partial(set_once, shapes),
+            set_tensor_address=partial(set_once, addresses),
             execute_async_v3=execute,
         )

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import simba
+from benchmarks.public_data import utkinect
 from simba import SimbaError
 from simba.data.joint_names import built_in_named
 from simba.data.synthetic import ACTIONS, animate
@@ -52,15 +53,9 @@ def test_one_csv_of_120_videos_trains_with_one_command(tmp_path):
 
 
 def test_utkinect_trains_from_whole_recordings_and_a_table_of_actions(unpacked, tmp_path):
-    folder, rows, recording = unpacked("utkinect"), [], ""
-    for line in (folder / "actionLabel.txt").read_text().split("\n"):
-        name, *ends = line.replace(":", " ").split() or [recording]
-        rows += [(recording, name, *ends)] if ends else []
-        recording = recording if ends else name
-    labels = tmp_path / "actions.csv"
-    pd.DataFrame(rows, columns=["Video", "Action", "Start frame", "End frame"]).to_csv(
-        labels, index=False
-    )
+    unpacked("utkinect")
+    folder, reading, *_ = utkinect(tmp_path)
+    labels = reading["labels"]
     dataset = simba.read(folder, labels=labels)
     raw = np.loadtxt(folder / "joints_s01_e01.txt")
     walk = raw[(raw[:, 0] >= 252) & (raw[:, 0] <= 390), 1:].reshape(-1, 1, 20, 3)
@@ -69,7 +64,8 @@ def test_utkinect_trains_from_whole_recordings_and_a_table_of_actions(unpacked, 
     assert any("names no frame" in reason for reason in dataset.catalogue.skipped)
     data = [f"data.path={folder}", f"data.labels={labels}", "data.between=nothing"]
     cli("train", "custom", *QUICK, *data, "data.test=joints_s10*", f"out={tmp_path / 'run'}")
-    assert len(classes := simba.load(tmp_path / "run").classes) == 11 and "nothing" in classes
+    card = simba.load(tmp_path / "run").card
+    assert (len(card.classes), card.background) == (11, "nothing")
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,8 @@ def test_the_packed_gpu_check_passes_away_from_the_checkout(tmp_path):
     run(python, "pack", "--rehearse", cwd=tmp_path, SIMBA_TEST_DATA="nowhere")
     results = json.loads((tmp_path / "gpu_check.json").read_text())
     statuses = {name: check["status"] for name, check in results["checks"].items()}
-    assert statuses == {name: "passed" for name in CHECKS if name != "tensorrt"}
-    assert results["left out"] == ["tensorrt"]
+    assert statuses == {name: "passed" for name in CHECKS if name not in results["left out"]}
+    assert results["left out"] == ["tensorrt", "onnx_runtime"]
     speeds = results["checks"]["score_speed_nw_ucla"]["result"]
     assert [row["implementation"] for row in speeds] == ["baseline", "simba"]
 

@@ -4,7 +4,10 @@ import csv
 import re
 import shlex
 import sys
+from functools import partial
 from importlib.util import find_spec
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import yaml
@@ -46,8 +49,10 @@ def test_from_a_folder_of_csvs_to_an_engine(tmp_path, monkeypatch, write_class_f
     rows = csv.DictReader((tmp_path / "scores.csv").read_text().splitlines())
     assert [row["prediction"] for row in rows] == ["bow"] * 10
     follow("training.md", tmp_path)
+    follow("evaluation.md", tmp_path)
     require(find_spec("tensorrt_rtx"), "TensorRT-RTX is not installed")
     follow("deployment.md", tmp_path)
+    follow("live.md", tmp_path)
     assert ",bow," in (tmp_path / "actions.csv").read_text()
     assert (tmp_path / "model.engine.json").exists()
 
@@ -77,10 +82,35 @@ def test_a_loop_and_architectures_of_ones_own(tmp_path, monkeypatch):
     assert simba.export("runs/mine/joint", "mine.engine", batch_size=4).stat().st_size
 
 
+def test_the_camera_examples_with_stand_ins_for_the_estimators(trained, monkeypatch, capsys):
+    poses, model = animate("bow", np.random.default_rng(0))[:, 0].tolist(), simba.load(trained)
+    camera, mediapipe, yolo = MagicMock(), MagicMock(), MagicMock()
+    camera.VideoCapture().read.side_effect = [(True, 0)] * len(poses) + [(False, None)]
+    camera.VideoCapture().get.return_value = 30
+    mediapipe.tasks.vision.PoseLandmarker.create_from_options().detect_for_video.side_effect = [
+        SimpleNamespace(pose_landmarks=[[SimpleNamespace(x=x, y=y, z=z) for x, y, z in pose]])
+        for pose in poses
+    ]
+    yolo.YOLO().track.return_value = [
+        SimpleNamespace(
+            boxes=SimpleNamespace(id=np.ones(1)), keypoints=SimpleNamespace(xy=np.array([pose]))
+        )
+        for pose in poses
+    ]
+    for name, module in (("cv2", camera), ("mediapipe", mediapipe), ("ultralytics", yolo)):
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(
+        simba, "load", lambda _: SimpleNamespace(timeline=partial(model.timeline, 0.05))
+    )
+    for _, text in blocks("live.md", "py"):
+        exec(text, {})
+        assert "prediction='bow'" in capsys.readouterr().out
+
+
 def test_the_yaml_examples(tmp_path):
-    for page in ("data.md", "training.md"):
+    for page in ("layouts.md", "training.md"):
         (tmp_path / f"{page}.yaml").write_text(blocks(page, "yaml")[0][1])
-    assert find_layout(tmp_path / "data.md.yaml").mirror == ((2, 3),)
+    assert find_layout(tmp_path / "layouts.md.yaml").mirror == ((2, 3),)
     assert load_config([str(tmp_path / "training.md.yaml")]).train.epochs == 30
 
 

@@ -16,6 +16,7 @@ import torch
 from benchmarks.agreement import output_and_gradients, relative_error, scan_inputs
 from benchmarks.shapes import NTU
 from simba import SimbaError
+from simba.data.splits import Split
 from simba.models.architecture import STREAMS, Architecture
 from simba.models.mamba import Mamba
 from simba.models.simba import Layer
@@ -116,8 +117,13 @@ def test_garbage_is_collected_before_a_capture(monkeypatch):
 @pytest.mark.parametrize("config", ["nw_ucla", "ntu120_xsub", "nw_ucla_small"])
 def test_batches_made_on_the_device_are_those_of_the_host(config, monkeypatch):
     settings = load_config([config, "data.path=builtin:synthetic", "data.split=null"])
-    dataset, split = read_data(settings, None)
-    arguments = dataset, split.train, describe(settings, dataset, split, None), Ranks(CPU)
+    split = Split.choose(dataset := read_data(settings, None), settings.data)
+    arguments = (
+        dataset,
+        batches.Clips(split.train),
+        describe(settings, dataset, split, None),
+        Ranks(CPU),
+    )
     on_host = batches.Batches(*arguments).at(3)
     monkeypatch.setattr(batches, "on_the_gpu", lambda table, _: torch.tensor(table))
     on_device = batches.Batches(*arguments)

@@ -89,7 +89,7 @@ def test_the_four_splits(tmp_path, config, train, test):
     ]
     for name in names:
         (tmp_path / f"{name}.skeleton").write_text(skeleton_text([{1: np.eye(25, 3)}]))
-    split = Split.choose(simba.read(tmp_path).catalogue, load_config([config]).data)
+    split = Split.choose(simba.read(tmp_path), load_config([config]).data)
     assert (split.train.tolist(), split.test.tolist()) == (train, test)
 
 

@@ -42,6 +42,16 @@ def test_stock_onnx_runtime_gives_pytorchs_probabilities(trained, exported, clip
     np.testing.assert_allclose(found, model.predict(clips[::5][:batch]), atol=1e-4)
 
 
+def test_input_that_was_not_scaled_gets_no_answer(trained, exported, clips):
+    session, sampled = (
+        onnxruntime.InferenceSession(exported),
+        simba.load(trained).sample(clips[::40]),
+    )
+    metres = np.array([clip[: sampled.shape[1]] for clip in clips[::40]])
+    for batch in (metres, 200 * metres + 300):
+        np.testing.assert_allclose(session.run(["probabilities"], {"clips": batch})[0], 1 / 6, 1e-5)
+
+
 def test_the_file_is_valid_and_has_one_node_for_each_scan(exported):
     onnx.checker.check_model(exported, full_check=True)
     nodes = [(node.domain, node.op_type) for node in onnx.load(exported).graph.node if node.domain]
@@ -51,7 +61,7 @@ def test_the_file_is_valid_and_has_one_node_for_each_scan(exported):
 def test_norms_and_masks_are_folded(exported):
     """Of a layer's 15 norms, the 6 of its inner shortcuts go into their products."""
     kinds = Counter(node.op_type for node in onnx.load(exported).graph.node)
-    assert not kinds["Tanh"] and kinds["Sqrt"] == 4 * 2
+    assert not kinds["Tanh"] and kinds["Sqrt"] == 4 * 2 + 2  # Two measure the poses.
     assert kinds["BatchNormalization"] == 4 * (1 + 2 * 9)
 
 

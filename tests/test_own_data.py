@@ -72,7 +72,7 @@ def test_train_and_test_folders(tmp_path, write_class_folders):
     write_class_folders(tmp_path / "test", ["wave"], takes=1)
     shutil.move(tmp_path / "test/wave", tmp_path / "test/Wave")
     dataset = simba.read(tmp_path)
-    split = Split.choose(dataset.catalogue, Selection())
+    split = Split.choose(dataset, Selection())
     assert dataset.classes == ["bow", "wave"] and not split.held_out
     assert [dataset[n].label for n in split.test] == [1] and len(split.train) == 4
 

@@ -23,9 +23,7 @@ def random_clip(frames, persons=1, coordinates=3):
 
 
 def planned(clip, how, rotation=None, seed=0, distort=False):
-    augmentation = rotation and Augmentation(
-        rotation, [np.random.default_rng(seed)], False, distort
-    )
+    augmentation = rotation and Augmentation(rotation, [np.random.default_rng(seed)], None, distort)
     return plan_batch(clip, np.array([[0, len(clip)]]), how, LAYOUT, augmentation)
 
 
@@ -37,7 +35,9 @@ def sampled(clip, *settings, **named):
 def test_nw_ucla_test_preprocessing(frames):
     clip = random_clip(frames)
     low, high = clip.min((0, 1, 2)), clip.max((0, 1, 2))
-    expected = (2 * (clip - low) / (high - low) - 1)[np.linspace(0, frames - 1, 52).astype(int)]
+    expected = (2 * (clip - low) / (high - low) - 1)[
+        (np.linspace(0, frames - 1, 52) + 1e-9).astype(int)
+    ]
     np.testing.assert_allclose(sampled(clip, Preprocessing()), expected, atol=1e-6)
 
 
@@ -84,7 +84,9 @@ def test_rotation_keeps_lengths(rotation):
 def test_mirroring_swaps_the_sides_of_half_of_the_samples():
     clip, spans = random_clip(1), np.array([[0, 1]] * 200)
     generators = [np.random.default_rng(seed) for seed in range(200)]
-    plan = plan_batch(clip, spans, RAW, LAYOUT, Augmentation("none", generators, mirror=True))
+    plan = plan_batch(
+        clip, spans, RAW, LAYOUT, Augmentation("none", generators, [0.5] * len(spans))
+    )
     batch, plain = apply_plan(clip, plan), sampled(clip, RAW)
     sides = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]
     mirrored = [np.allclose(x, plain[:, :, sides] * [-1, 1, 1]) for x in batch]

@@ -96,7 +96,7 @@ def test_a_large_data_set_is_verified_as_its_clips_are_used(folder, tmp_path, mo
 def test_scoring_never_validates_the_record_of_training(tmp_path):
     file = read_file(VERSIONS[-1] / "finished/joint/model.safetensors")
     later = file.card.training | {"train": {"a_new_setting": 1}, "folds": 5}
-    later["selection"] = later["selection"] | {"group": "subject"}
+    later["selection"] = later["selection"] | {"a_new_key": "subject"}
     path, data = tmp_path / "later.safetensors", VERSIONS[-1] / "data"
     save_tensors(path, tensors_of(file), file.card.model_copy(update={"training": later}))
     assert cli("evaluate", path, data).stdout == cli("evaluate", file.path, data).stdout

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import tracemalloc
 
 import numpy as np
@@ -27,11 +28,16 @@ def recording():
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
+def run_folder(tmp_path_factory):
     """Trained for longer than `trained`, whose confidences lie too near the threshold."""
     out = tmp_path_factory.mktemp("timeline")
-    cli("train", "demo", *TINY, "train.epochs=24", f"out={out}")
-    return simba.load(out, precision="fp32")
+    cli("train", "demo", *TINY, "train.epochs=24", "data.fps=30", f"out={out}")
+    return out
+
+
+@pytest.fixture(scope="module")
+def model(run_folder):
+    return simba.load(run_folder, precision="fp32")
 
 
 def test_actions_are_found_and_pauses_get_no_label(model, recording):
@@ -84,3 +90,81 @@ def test_the_command_line(trained, recording, tmp_path):
     assert header == ["clip", "start_frame", "end_frame", "prediction", "confidence"]
     assert (row[0], row[3]) == ("'=a", ACTIONS[0])
     assert "only with --timeline" in refusal("predict", trained, "x", "--threshold", "0.2")
+
+
+def named_live(timeline, frames):
+    """For each frame, the action that is going on."""
+    return [(timeline.feed(frame), timeline.current)[1] for frame in frames]
+
+
+def test_current_names_an_action_before_it_ends(model, recording):
+    frames, spans = recording
+    found = [now and now.prediction for now in named_live(model.timeline(), frames)]
+    for action, (first, last) in zip(ACTIONS, spans, strict=True):
+        assert action in found[first:last] and found[first - 10] is found[last + PAUSE] is None
+    waving = np.concatenate([animate("wave", np.random.default_rng(1))] * 9)
+    *_, now = named_live(model.timeline(), waving)
+    assert (now.prediction, now.start_frame < 100, now.end_frame > len(waving) - 4) == (
+        "wave",
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("fps", [10, 90])
+def test_another_frame_rate_gives_the_same_seconds(model, recording, tmp_path, fps):
+    def segments(rate):
+        frames = recording[0][np.arange(0, len(recording[0]), 30 / rate).astype(int)]
+        timeline = model.timeline(fps=rate)
+        return frames, timeline.extend(frames) + timeline.finish()
+
+    (frames, found), (_, usual) = segments(fps), segments(30)
+    assert [segment.prediction for segment in found] == ACTIONS
+    for mine, other in zip(found, usual, strict=True):
+        assert mine.start_seconds == mine.start_frame / fps
+        assert mine.end_seconds == pytest.approx(other.end_seconds, abs=1)
+    table = np.column_stack([1000 * np.arange(len(frames)) / fps, frames.reshape(len(frames), -1)])
+    names = ["time_ms", *(f"{axis}{joint}" for joint in range(20) for axis in "xyz")]
+    np.savetxt(tmp_path / "a.csv", table, "%.4f", ",", header=",".join(names), comments="")
+    from_file = model.segments(simba.read(tmp_path / "a.csv")[0])
+    assert [s.start_seconds for s in from_file] == pytest.approx(
+        [s.start_seconds for s in found], abs=1
+    )
+
+
+def test_each_tracked_person_is_labelled(model, run_folder, tmp_path):
+    random = np.random.default_rng(2)
+    people = {"ann": animate("bow", random)[:, 0], "bo": animate("jumping jack", random)[:, 0]}
+    frames = [
+        {
+            name: own[n - 20 * late]
+            for late, (name, own) in enumerate(people.items())
+            if 0 <= n - 20 * late < len(own)
+        }
+        for n in range(200)
+    ]
+    timeline = model.timeline()
+    segments = timeline.extend(frames[:45])
+    assert timeline.current_by_person["bo"].prediction == "jumping jack"
+    segments += timeline.extend(frames[45:])
+    expected = [("ann", "bow"), ("bo", "jumping jack")]
+    assert [(s.person, s.prediction) for s in segments] == expected and timeline.finish() == []
+    rows = [[n, name, *pose.flat] for n, own in enumerate(frames) for name, pose in own.items()]
+    names = ["frame", "track_id", *(f"{axis}{joint}" for joint in range(20) for axis in "xyz")]
+    with (tmp_path / "a.csv").open("w") as file:
+        csv.writer(file).writerows([names, *rows])
+    for mode in ([], ["--timeline"]):
+        found = csv.DictReader(cli("predict", run_folder, tmp_path, *mode).stdout.splitlines())
+        assert list(dict.fromkeys((row["person"], row["prediction"]) for row in found)) == expected
+
+
+def test_a_timeline_is_scored_against_labels(run_folder, recording, tmp_path):
+    frames, spans = recording
+    np.save(tmp_path / "a.npy", frames)
+    labels = zip([*ACTIONS[:2], "kick"], spans, strict=True)
+    rows = "".join(f"a,{name},{first},{last}\n" for name, (first, last) in labels)
+    (tmp_path / "labels.csv").write_text(f"clip,label,start,end\n{rows}")
+    command = "evaluate", run_folder, tmp_path / "a.npy", "--timeline"
+    results = json.loads(cli(*command, "--labels", tmp_path / "labels.csv", "--json").stdout)
+    assert (results["actions"], results["found"]) == (3, 2) and results["false_alarms"] >= 1
+    assert results["classes"]["kick"]["recall"] == 0 and "needs --labels" in refusal(*command)

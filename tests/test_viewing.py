@@ -12,6 +12,7 @@ from simba.data.dataset import Dataset
 from simba.data.pending import Job, PendingClips
 from simba.data.synthetic import animate
 from simba.layouts import LAYOUTS
+from simba.scoring.evaluation import accuracies
 from simba.viewing.animation import views
 from simba.viewing.info import cost
 from simba.viewing.report import write_report
@@ -33,7 +34,15 @@ def made_up_report(path, classes, count):
     dataset = Dataset.collect(PendingClips(MARKUP, card.signature, names, jobs, count))
     logits = random.normal(size=(count, 1, classes)) + 3.2 * np.eye(classes)[labels, None]
     scores = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
-    write_report(path, path.parent, card, dataset, np.arange(count), scores)
+    write_report(
+        path,
+        path.parent,
+        card,
+        dataset,
+        np.arange(count),
+        scores,
+        accuracies(card, dataset, np.arange(count), scores),
+    )
     return path
 
 

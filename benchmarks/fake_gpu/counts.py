@@ -12,7 +12,7 @@ from benchmarks.shapes import Shape
 from simba.settings import TrainSettings
 from simba.storage.card import MODEL_FILE
 from simba.storage.weights import save_tensors
-from simba.training.batches import Batches
+from simba.training.batches import Batches, Clips
 from simba.training.engine import Engine
 from simba.training.ranks import Ranks
 
@@ -36,7 +36,7 @@ def training(shape: Shape, **settings: object) -> Iterator[tuple[Engine, Batches
     )
     with fake_gpu() as counts, patch("simba.training.engine.has_graphs", lambda _: False):
         engine = Engine(shape.ours("joint"), ranks, train)
-        batches = Batches(dataset, dataset.catalogue.splits["train"], card, ranks)
+        batches = Batches(dataset, Clips(dataset.catalogue.splits["train"]), card, ranks)
         engine.step(*batches.at(0), train.lr)
         yield engine, batches, counts
 

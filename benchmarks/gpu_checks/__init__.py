@@ -26,6 +26,7 @@ CHECKS = {
     "score_speed_nw_ucla": partial(model_speed, "nw_ucla", 16, "score", "baseline"),
     "scan_speed": scan_speed,
     "tensorrt": runs.tensorrt,
+    "onnx_runtime": runs.onnx_runtime,
     "score_peer": partial(model_speed, "ntu", 64, "score", "gpu-peer"),
     "train_peer": partial(model_speed, "ntu", 64, "train", "gpu-peer"),
 }

@@ -95,7 +95,7 @@ def plugin_ptx(setting: Setting) -> dict:
     if not setting.real:
         from benchmarks.assemble import assemble
 
-        return {"only assembled": assemble(kernel.ptx, "sm_90")}
+        return {"only assembled": {gpu: assemble(kernel.ptx, gpu) for gpu in ("sm_75", "sm_90")}}
     import cupy
 
     inputs = scan_inputs(26, 7, 1000, torch.float32, "cuda")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import timeit
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -11,6 +12,7 @@ import torch
 
 import simba
 from benchmarks.gpu_checks.setting import Setting, assert_same_joint_stream
+from simba.scoring.tensorrt_runtime import read_engine_card
 
 SHORT = ("train.max_steps=4", "train.optimizer=sgd", "train.accumulate=2", "score=false")
 
@@ -86,13 +88,35 @@ def scoring(setting: Setting) -> dict:
     return {p: _against_the_cpu(setting, trained, load(precision=p), p) for p in precisions}
 
 
-def tensorrt(setting: Setting) -> dict:
-    from simba.deploy.tensorrt.build import export_engine
+def onnx_runtime(setting: Setting) -> dict:
+    """On the GPU provider, for sampled clips and for raw ones."""
+    trained, found = setting.trained(), {}
+    for raw in (False, True):
+        path = simba.export(trained, setting.folder / f"raw_{raw}.onnx", raw=raw)
+        model = simba.load(path, device=setting.device)
+        found[path.stem] = _against_the_cpu(setting, trained, model, "fp32")
+    return found
 
-    trained = setting.trained()
-    engines = {
-        p: export_engine(trained, setting.folder / f"{p}.engine", p) for p in ("fp32", "fp16")
-    }
-    if not setting.real:
-        return {"only built": list(engines)}
-    return {p: _against_the_cpu(setting, trained, simba.load(e), p) for p, e in engines.items()}
+
+def _engine_figures(setting: Setting, engine: Path, precision: str, plugin: bool) -> dict:
+    model = simba.load(engine)
+    contexts, figures = model.runtime.contexts, {}
+    assert len(contexts) == 2 and (not plugin or all(own.graph for own in contexts.values()))
+    for size in (1, model.runtime.batch_size):
+        batch = model.card.poses.clips(size, model.card.input_shape)
+        seconds = timeit.timeit(lambda batch=batch: model.runtime.submit(batch)(), number=100)
+        figures[f"ms for {size}"] = 10 * seconds
+    return figures | {"difference": _against_the_cpu(setting, setting.trained(), model, precision)}
+
+
+def tensorrt(setting: Setting) -> dict:
+    """Each export checks the driver, the scan alone, and every row at both of its shapes."""
+    found = {}
+    for precision, plugin in (("fp32", True), ("fp16", True), ("fp32", False)):
+        engine = setting.folder / f"{precision}_{plugin}.engine"
+        simba.export(setting.trained(), engine, precision=precision, plugin=plugin)
+        built = read_engine_card(engine).plugin
+        found[engine.stem] = (
+            _engine_figures(setting, engine, precision, built) if setting.real else "built"
+        )
+    return found

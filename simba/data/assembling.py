@@ -32,7 +32,7 @@ from simba.data.interpretations import (
 from simba.data.joint_names import built_in_named, places_in, plain_names
 from simba.data.labels import labelled
 from simba.data.pending import Job, Options, PendingClips, nothing_usable, sentence
-from simba.data.takes import Form, Grid, Take, rate_of
+from simba.data.takes import Form, Grid, Take, rate_of, seconds_of
 from simba.errors import SimbaError
 from simba.layouts import DERIVED, LAYOUTS, MAX_JOINTS, Layout
 
@@ -154,10 +154,12 @@ class _Reader:
         keypoints = reading.keypoints(self.signature)
         if self.options.description.check and not take.form.trimmed:
             _check_is_a_motion(keypoints)
-        rate = self.options.fps or rate_of(grid.times)
+        fps, has_times = self.options.fps, len(grid.values) == len(keypoints)
+        seconds = seconds_of(grid.times) if has_times and not fps else None
         return Clip(
-            take.name, label, keypoints, take.splits, take.tags, rate, take.person, take.actions
-        )
+            take.name, label, keypoints, take.splits, take.tags, fps or rate_of(seconds),
+            take.person, take.actions, seconds,
+        )  # fmt: skip
 
     def whole(self, take: Take) -> tuple[Form, Grid]:
         """With its edges trimmed and a row for each frame, so that it can be cut."""
@@ -184,22 +186,30 @@ def _check_is_a_motion(keypoints: np.ndarray) -> None:
         )
 
 
-def _one_person(take: Take, person: int) -> Grid:
+def _one_person(take: Take, person: int, width: int, whole: bool) -> Grid:
+    """Unless `whole`, from when they appear to when they leave."""
     grid = take.load()
-    if grid.tracks is None:
-        return grid._replace(values=grid.values[:, person : person + 1])
+    if grid.tracks is None or take.persons == 1:
+        return grid._replace(
+            values=grid.values.reshape(len(grid.values), -1, width)[:, person, None]
+        )
     frames, places = np.nonzero(grid.tracks == person)
-    values = np.full((len(grid.values), 1, grid.values.shape[2]), np.nan, np.float32)
+    values = np.full((len(grid.values), 1, width), np.nan, np.float32)
     values[frames, 0] = grid.values[frames, places]
-    return Grid(values, grid.frames, grid.times)
+    rows = slice(None) if whole or not len(frames) else slice(frames[0], frames[-1] + 1)
+    return Grid(values[rows], *(own if own is None else own[rows] for own in grid[1:3]))
 
 
-def _each_person(take: Take) -> list[Take]:
-    if take.persons == 1:
+def _each_person(take: Take, whole: bool) -> list[Take]:
+    form = take.form
+    width = form.joints * len(form.columns[0]) if form.joints else form.width
+    if (count := take.persons * form.width // width) == 1 or take.persons not in (1, count):
         return [take]
+    names = take.people if take.persons > 1 and take.people else map(str, range(count))
+    one = replace(take, form=replace(form, width=width), persons=1, people=())
     return [
-        replace(take, load=partial(_one_person, take, n), persons=1, people=(), person=name)
-        for n, name in enumerate(take.people or map(str, range(take.persons)))
+        replace(one, load=partial(_one_person, take, number, width, whole), person=name)
+        for number, name in enumerate(names)
     ]
 
 
@@ -246,7 +256,7 @@ def assemble(
     if options.description.joints:
         takes = [replace(take, form=_named(take.form, options)) for take in takes]
     if options.each_person and options.model and options.model.persons == 1 and not options.persons:
-        takes = [own for take in takes for own in _each_person(take)]
+        takes = [own for take in takes for own in _each_person(take, options.untrimmed)]
     surveyed, reasons = _survey(name, takes, options) if takes else ([], [])
     if not surveyed:
         raise nothing_usable(name, [*reasons, *skipped])

@@ -15,6 +15,7 @@ from simba.schema import Record
 
 MAX_PERSONS = 16
 MAX_FRAMES = 1_000_000
+BETWEEN_TAG = "between actions"  # Its value is the class of such clips.
 
 # What was done to the coordinates before we got them; a model cannot undo it.
 Normalisation = Literal["raw", "centred on each frame", "scaled to the image"]
@@ -42,6 +43,8 @@ class Clip:
     """Set where the clip is one of several tracked persons of a recording."""
     actions: tuple[Action, ...] = ()
     """Of a recording that was left whole."""
+    seconds: np.ndarray | None = None
+    """Each frame's, from the first, where its file has times."""
 
 
 class Signature(Record):

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simba.data.clips import Action, counted, name_key
+from simba.data.clips import BETWEEN_TAG, Action, counted, name_key
 from simba.data.folders_and_zips import File
 from simba.data.pending import Options
 from simba.data.readers.column_names import SPLITS, label_text, role_of, snake_case
 from simba.data.scratch import Kept, Scratch
-from simba.data.takes import Form, Grid, Take, seconds_per_unit
+from simba.data.takes import Form, Grid, Take, seconds_of
 from simba.errors import SimbaError
 
 SHORTEST_BETWEEN = 0.5  # Of the usual action's length.
@@ -153,9 +153,7 @@ def _rows_of(label: Label, grid: Grid, fps: float | None) -> slice:
     if label.in_seconds:
         if fps:
             clock = (np.arange(len(grid.values)) if clock is None else clock - clock[0]) / fps
-        elif grid.times is not None and (unit := seconds_per_unit(grid.times)):
-            clock = (grid.times - grid.times[0]) * unit
-        else:
+        elif (clock := seconds_of(grid.times)) is None:
             raise SimbaError("has no times, but its labels are in seconds. Give --fps")
     clock = np.arange(len(grid.values)) if clock is None else clock
     return slice(int(np.searchsorted(clock, start - 1e-6)), int(np.searchsorted(clock, end + 1e-6)))
@@ -193,7 +191,8 @@ def _cut(
         return
     # Where an action has no frames, the stretches between may hold it.
     if options.between and len(spans) == len(labels):
-        nothing = labels[0]._replace(label=options.between)
+        tags = labels[0].tags | {BETWEEN_TAG: options.between}
+        nothing = labels[0]._replace(label=options.between, tags=tags)
         spans += [(rows, nothing) for rows in _between([r for r, _ in spans], len(grid.values))]
     values = scratch.keep(grid.values)
     for rows, label in sorted(spans, key=lambda span: span[0].start):

@@ -132,15 +132,18 @@ class Sightings(NamedTuple):
         )  # fmt: skip
 
 
-def seconds_per_unit(times: np.ndarray) -> float | None:
-    """Seconds, milliseconds and so on lie a thousandfold apart, so the step tells which it is."""
-    steps = np.diff(times[:1000])
-    if not (steps > 0).any() or (step := float(np.median(steps[steps > 0]))) == 1:
-        return None  # A column that counts frames.
-    return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if step * unit < 1), None)
+def seconds_of(times: np.ndarray | None) -> np.ndarray | None:
+    """From the first. Units of time lie a thousandfold apart, so the step tells which it is."""
+    steps = np.diff([] if times is None else times[:1000])
+    if times is None or not (steps > 0).any() or (step := np.median(steps[steps > 0])) == 1:
+        return None  # Steps of 1 only count the frames.
+    unit = next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if step * unit < 1), None)
+    return None if unit is None else (times.astype(float) - times[0]) * unit
 
 
-def rate_of(times: np.ndarray | None) -> float | None:
-    if times is None or not (unit := seconds_per_unit(times)):
-        return None
-    return round(float((len(times) - 1) / ((np.nanmax(times) - np.nanmin(times)) * unit)), 3)
+def rate_of(seconds: np.ndarray | None) -> float | None:
+    return (
+        round((len(seconds) - 1) / float(seconds[-1]), 3)
+        if seconds is not None and seconds[-1] > 0
+        else None
+    )

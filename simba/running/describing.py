@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from simba.data import adapting
+from simba.data.clips import BETWEEN_TAG, name_key
 from simba.data.dataset import Dataset
 from simba.data.familiarity import Familiar
 from simba.data.groups import groups_of, hold_out
@@ -110,6 +111,7 @@ def describe(config: Config, dataset: Dataset, split: Split, pretrained: Pretrai
                 "These classes seem tied to a side, and are not mirrored: %s.",
                 ", ".join(unmirrored),
             )
+    between = max(catalogue.tags.get(BETWEEN_TAG, [config.data.between or ""]))
     rates = [rate for n in split.train if catalogue.rates and (rate := catalogue.rates[n])]
     record = TrainingRecord(
         train=config.train,
@@ -133,6 +135,7 @@ def describe(config: Config, dataset: Dataset, split: Split, pretrained: Pretrai
             sample(dataset.table, dataset.spans_of(measured), config.preprocess, layout)
         ),
         familiar=_familiar(config, dataset, split.train),
+        background=next((name for name in classes if name_key(name) == name_key(between)), None),
         rate=float(np.median(rates)) if rates else None,
         training=record.model_dump(mode="json"),
     )

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,9 @@ class Gpu:
         self._owned: list[tuple[str, Any]] = []
         weakref.finalize(self, _release, self._driver, self._context, self._owned).atexit = False
         self.make_current()
+        version = self.call("cuDriverGetVersion")
+        self.cuda_version: tuple[int, int] = version // 1000, version % 1000 // 10
+        self.stream = self.own("cuStreamCreate", "cuStreamDestroy", 1)  # 1: non-blocking.
 
     def call(self, function: str, *arguments: Any) -> Any:
         return _call(self._driver, function, *arguments)
@@ -50,24 +54,33 @@ class Gpu:
     def make_current(self) -> None:
         self.call("cuCtxSetCurrent", self._context)
 
-    def own(self, create: str, argument: int, destroy: str) -> Any:
-        handle = self.call(create, argument)
+    def own(self, create: str, destroy: str, *arguments: Any) -> Any:
+        handle = self.call(create, *arguments)
         self._owned.append((destroy, handle))
         return handle
 
+    def captured(self, enqueue: Callable[[], None]) -> Any:
+        """What `enqueue` puts on the stream, as a graph that can be launched."""
+        mode = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        self.call("cuStreamBeginCapture", self.stream, mode)
+        try:
+            enqueue()
+        finally:
+            graph = self.own("cuStreamEndCapture", "cuGraphDestroy", self.stream)
+        return self.own("cuGraphInstantiate", "cuGraphExecDestroy", graph, 0)
 
-class Buffer:
-    """A float32 array in pinned host memory, and its twin on the GPU."""
+
+class Pinned:
+    """A float32 array in pinned host memory."""
 
     def __init__(self, gpu: Gpu, shape: tuple[int, ...]) -> None:
         memory_type = ctypes.c_float * math.prod(shape)
         self._gpu, self._bytes = gpu, ctypes.sizeof(memory_type)
-        self._pinned = int(gpu.own("cuMemAllocHost", self._bytes, "cuMemFreeHost"))
-        self.device = gpu.own("cuMemAlloc", self._bytes, "cuMemFree")
-        self.host = np.ctypeslib.as_array(memory_type.from_address(self._pinned)).reshape(shape)
+        self._address = int(gpu.own("cuMemAllocHost", "cuMemFreeHost", self._bytes))
+        self.array = np.ctypeslib.as_array(memory_type.from_address(self._address)).reshape(shape)
 
-    def upload(self, stream: Any) -> None:
-        self._gpu.call("cuMemcpyHtoDAsync", self.device, self._pinned, self._bytes, stream)
+    def upload(self, target: Any) -> None:
+        self._gpu.call("cuMemcpyHtoDAsync", target, self._address, self._bytes, self._gpu.stream)
 
-    def download(self, stream: Any) -> None:
-        self._gpu.call("cuMemcpyDtoHAsync", self._pinned, self.device, self._bytes, stream)
+    def download(self, source: Any) -> None:
+        self._gpu.call("cuMemcpyDtoHAsync", self._address, source, self._bytes, self._gpu.stream)

@@ -20,6 +20,7 @@ from simba.models.architecture import Stream
 from simba.progress import progress
 from simba.scoring.diagnosis import cause_of_doubt, has_odd_size, other_unit
 from simba.scoring.evaluation import unanswered_note
+from simba.scoring.live import LiveTimeline
 from simba.scoring.metrics import NO_ANSWER, answers
 from simba.scoring.runtime import Runtime, run_ahead
 from simba.scoring.timeline import THRESHOLD, Segment, Timeline
@@ -32,6 +33,13 @@ log = logging.getLogger(__name__)
 
 BRIEF_JOB_CLIPS = 16
 CLIPS_DIAGNOSED = 32
+
+
+def sample_for(card: Card, clips: Sequence[np.ndarray]) -> np.ndarray:
+    table = np.concatenate([with_persons(clip, card.signature.persons) for clip in clips])
+    stops = np.cumsum([len(clip) for clip in clips]).tolist()
+    spans = list(zip([0, *stops], stops, strict=False))
+    return sample(table, spans, card.preprocess, card.signature.layout)
 
 
 class Model:
@@ -80,14 +88,18 @@ class Model:
         waiting = iter(clips)
         return map(self.sample, iter(lambda: list(islice(waiting, self.runtime.batch_size)), []))
 
-    def timeline(self, threshold: float = THRESHOLD) -> Timeline:
-        """Labels a recording that is fed to it frame by frame."""
-        return Timeline(self, threshold)
+    def timeline(self, threshold: float = THRESHOLD, fps: float | None = None) -> LiveTimeline:
+        """Labels a recording that is fed to it frame by frame, at `fps` frames a second."""
+        return LiveTimeline(self, threshold, fps)
 
     def segments(self, recording: Clip, threshold: float = THRESHOLD) -> list[Segment]:
-        timeline = Timeline(self, threshold, cleaned=True)
+        timeline = Timeline(self, threshold, recording.rate, cleaned=True)
         with progress(recording.name, None, iterable=recording.keypoints, unit="frame") as frames:
-            return timeline.extend(frames) + timeline.finish()
+            segments = timeline.extend(frames) + timeline.finish()
+        if (seconds := recording.seconds) is not None:
+            for segment in segments:
+                segment.start_seconds, segment.end_seconds = seconds[list(segment[:2])].tolist()
+        return segments
 
     def clean(self, clip: Any, name: str, may_be_empty: bool = False) -> np.ndarray:
         try:
@@ -111,13 +123,13 @@ class Model:
         brief = count is not None and count <= BRIEF_JOB_CLIPS
         waiting, known = iter(clips), deque[np.ndarray]()
 
-        def batches() -> Iterator[np.ndarray]:
+        def batches() -> Iterator[Any]:
             while own := list(islice(waiting, self.runtime.batch_size)):
                 batch, familiar = self.sample(own), self.card.familiar
                 fits = np.array([not has_odd_size(self.card, clip) for clip in own])
                 known.append(fits & familiar.admits(batch) if familiar else fits)
                 batch[~known[-1]] = 0  # Such values could overflow.
-                yield batch
+                yield own if getattr(self.runtime, "takes_raw_clips", False) else batch
 
         with progress("Scoring", count, shown=bool(count)) as bar:
             for logits in run_ahead(self.runtime, batches(), brief):
@@ -128,11 +140,7 @@ class Model:
 
     def sample(self, clips: Sequence[np.ndarray]) -> np.ndarray:
         """The network's input for cleaned clips."""
-        signature = self.card.signature
-        table = np.concatenate([with_persons(clip, signature.persons) for clip in clips])
-        stops = np.cumsum([len(clip) for clip in clips]).tolist()
-        spans = list(zip([0, *stops], stops, strict=False))
-        return sample(table, spans, self.card.preprocess, signature.layout)
+        return sample_for(self.card, clips)
 
 
 def _exported_runtime(path: Path, precision: str, device: str | None) -> Runtime:
@@ -140,11 +148,12 @@ def _exported_runtime(path: Path, precision: str, device: str | None) -> Runtime
     from simba.scoring.tensorrt_runtime import TensorRtRuntime
 
     is_onnx = path.suffix.lower() == ".onnx"
-    match = re.fullmatch(r"cpu()" if is_onnx else r"cuda(?::(\d+))?", device or "")
-    if device and not match:
-        raise SimbaError(f"{path} cannot run on {device}: ONNX files use the CPU, engines a GPU.")
-    index = int((match and match[1]) or 0)
-    runtime = OnnxRuntime(path) if is_onnx else TensorRtRuntime.open(path, index)
+    match = re.fullmatch(r"cuda(?::(\d+))?" + "|cpu" * is_onnx, device or "cuda")
+    if not match:
+        raise SimbaError(f"{path} cannot run on {device}. Use {'cpu, ' * is_onnx}cuda or cuda:N.")
+    runtime = (
+        OnnxRuntime(path, device) if is_onnx else TensorRtRuntime.open(path, int(match[1] or 0))
+    )
     if precision not in ("auto", runtime.precision):
         raise SimbaError(f"{path} is in {runtime.precision}. For {precision}, export it again.")
     return runtime
@@ -157,7 +166,7 @@ def card_of(path: Path) -> Card:
 
         return read_engine_card(path).card
     if path.is_file() and path.suffix.lower() == ".onnx":
-        return load(path).card
+        return load(path, device="cpu").card
     return fused_card(read_streams(path))
 
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def clips_that_fit(card: Card, values: int) -> int:
 
 
 def run_ahead(
-    runtime: Runtime, batches: Iterable[np.ndarray], brief: bool = False
+    runtime: Runtime, batches: Iterable[Any], brief: bool = False
 ) -> Iterator[np.ndarray]:
     """Gives each batch's logits in order. The next batch is read while this one is computed."""
     pending: deque[Pending] = deque()

@@ -104,6 +104,7 @@ def write_segments(
     model: Model, source: PendingClips, file: TextIO, threshold: float, check: bool
 ) -> None:
     writer = csv.writer(file, lineterminator="\n")
+    timed = False
     for number, clip in enumerate(source.clips(show_progress=False)):
         if check and number == 0:
             pieces = np.array_split(
@@ -114,7 +115,13 @@ def write_segments(
             )
         segments = model.segments(clip, threshold)
         if number == 0:
-            writer.writerow(["clip", *["person"] * source.by_person, *Segment._fields])
-        for start, end, name, confidence in segments:
-            row = start, end, as_text(name)
-            writer.writerow([*_names(clip, source), *row, _sealed(confidence, *row)])
+            timed = clip.rate is not None
+            seconds = ["start_seconds", "end_seconds"] * timed
+            writer.writerow(["clip", *["person"] * source.by_person, *Segment._fields, *seconds])
+        for segment in segments:
+            row = *segment[:2], as_text(segment.prediction)
+            ends = segment.start_seconds, segment.end_seconds
+            seconds = ["" if end is None else f"{end:.3f}" for end in ends] * timed
+            writer.writerow(
+                [*_names(clip, source), *row, _sealed(segment.confidence, *row), *seconds]
+            )

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import threading
+from contextlib import suppress
 from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -13,13 +15,16 @@ from pydantic import PositiveInt, field_validator
 from simba.checksum import PLACEHOLDER, verify
 from simba.errors import SimbaError, require
 from simba.schema import Versioned
-from simba.scoring.cuda_driver import Buffer, Gpu
+from simba.scoring.cuda_driver import Gpu
 from simba.scoring.onnx_runtime import INPUT, LOGITS, PROBABILITIES
 from simba.scoring.probes import check_logits
 from simba.scoring.runtime import Pending
+from simba.scoring.tensorrt_context import Context
 from simba.storage.card import Card
 
 Library = Literal["tensorrt", "tensorrt_rtx"]
+SMALL_BATCH = 4  # An engine's second shape, for single clips and a timeline's windows.
+CUDA_RELEASES = (12, 13)
 
 
 class EngineCard(Versioned):
@@ -60,7 +65,30 @@ def read_engine_card(engine: Path) -> EngineCard:
     return EngineCard.from_json(content, path, verify(content, path))
 
 
-def import_library(library: Library) -> Any:
+def _check_driver(library: Library, gpu: Gpu) -> None:
+    """With a driver that is older than its build, TensorRT ends the process."""
+    package, builds = library.replace("_", "-"), []
+    for release in CUDA_RELEASES:
+        with suppress(PackageNotFoundError):
+            builds += [release] if version(f"{package}-cu{release}") else []
+    (major, minor), needed = gpu.cuda_version, max(builds, default=CUDA_RELEASES[0])
+    if major < needed:
+        remedy = f"Update the driver to one for CUDA {needed}."
+        if major in CUDA_RELEASES:
+            old = " ".join(f"{package}-cu{needed}{part}" for part in ("", "-libs", "-bindings"))
+            remedy = (
+                f"{package}-cu{major} fits it. In Simba's folder, run: pip uninstall {package} "
+                f"{old} && pip install '.[{package}-cu{major}]'"
+            )
+        raise SimbaError(
+            f"The NVIDIA driver is for CUDA {major}.{minor}, but this {package} needs CUDA "
+            f"{needed}. {remedy}"
+        )
+
+
+def import_library(library: Library, gpu: Gpu | None) -> Any:
+    if gpu:
+        _check_driver(library, gpu)
     return require(library, extra=library.replace("_", "-"))
 
 
@@ -70,47 +98,40 @@ def logger_of(trt: Any) -> Any:
     return trt.Logger(trt.Logger.ERROR)
 
 
-class _Slot:
-    """The buffers of one batch under way, and the event that marks its end."""
-
-    def __init__(self, gpu: Gpu, card: Card, batch: int) -> None:
-        classes = len(card.classes)
-        self.buffers = {
-            INPUT: Buffer(gpu, (batch, *card.input_shape)),
-            LOGITS: Buffer(gpu, (batch, len(card.streams), classes)),
-            PROBABILITIES: Buffer(gpu, (batch, classes)),
-        }
-        self.done = gpu.own("cuEventCreate", 0, "cuEventDestroy")
+def batch_sizes(largest: int) -> list[int]:
+    """Those of an engine's optimisation profiles, in order."""
+    return [largest, SMALL_BATCH] if largest > SMALL_BATCH else [largest]
 
 
 class TensorRtRuntime:
     depth = 2
 
     def __init__(self, engine: bytes, about: EngineCard, origin: Path, gpu_index: int = 0) -> None:
-        trt = import_library(about.library)
         self.card, self.precision, self.batch_size = about.card, about.precision, about.batch_size
-        self._gpu = Gpu(gpu_index)
+        self._gpu, self._submitting = Gpu(gpu_index), threading.Lock()
+        trt, card = import_library(about.library, self._gpu), self.card
         self._runtime = trt.Runtime(logger_of(trt))
-        self._engine = self._runtime.deserialize_cuda_engine(engine)
-        self._context: Any = (
-            None if self._engine is None else self._engine.create_execution_context()
-        )
-        if self._context is None:
-            raise SimbaError(
-                f"{origin} was built with {about.library} {about.version} on "
-                f"{about.gpu or 'a machine with no GPU'}, "
-                f"and does not load with {trt.__version__} on {self._gpu.name}. "
-                "Build it again on this machine, or with a smaller --batch-size if memory ran out."
-            )
-        # One shape throughout: ahead-of-time plugins leak memory whenever it changes.
-        self._check(self._context.set_input_shape(INPUT, (self.batch_size, *self.card.input_shape)))
-        self._stream = self._gpu.own("cuStreamCreate", 1, "cuStreamDestroy")  # 1: non-blocking.
-        self._free: list[_Slot] = []
-        self._submitting = threading.Lock()
-        clips = np.array(about.probe_clips, np.float32).reshape(-1, *self.card.input_shape)
-        sizes = {1, min(len(clips), self.batch_size)}
+        self._engine = loaded = self._runtime.deserialize_cuda_engine(engine)
+        self.contexts: dict[int, Context] = {}
+        # Engines from before 0.5.0 have one profile.
+        sizes = batch_sizes(self.batch_size)[: loaded.num_optimization_profiles if loaded else 1]
+        for profile, size in enumerate(sizes):
+            if (context := loaded and loaded.create_execution_context()) is None:
+                raise SimbaError(
+                    f"{origin} was built with {about.library} {about.version} on "
+                    f"{about.gpu or 'a machine with no GPU'}, "
+                    f"and does not load with {trt.__version__} on {self._gpu.name}. "
+                    "Build it again on this machine, or with a smaller --batch-size if memory ran "
+                    f"out{', or with --no-plugin' * about.plugin}."
+                )
+            scores = size, len(card.streams), len(card.classes)
+            outputs = {LOGITS: scores, PROBABILITIES: scores[::2]}
+            inputs = {INPUT: (size, *card.input_shape)}
+            self.contexts[size] = Context(self._gpu, context, profile, inputs, outputs)
+        clips = np.array(about.probe_clips, np.float32).reshape(-1, *card.input_shape)
+        # Each shape twice, because the second call replays a graph.
         self.difference = check_logits(
-            self, clips, np.array(about.probe_logits), self.precision, sizes
+            self, clips, np.array(about.probe_logits), self.precision, 2 * sizes, about.plugin
         )
 
     @classmethod
@@ -120,28 +141,8 @@ class TensorRtRuntime:
             raise SimbaError(f"{path} is damaged, or is not the engine that its .json describes.")
         return cls(engine, about, path, gpu_index)
 
-    @staticmethod
-    def _check(succeeded: bool) -> None:
-        if not succeeded:
-            raise SimbaError("TensorRT could not run the engine; its own message is above.")
-
     def submit(self, batch: np.ndarray, brief: bool = False) -> Pending:
         with self._submitting:
             self._gpu.make_current()
-            slot = self._free.pop() if self._free else _Slot(self._gpu, self.card, self.batch_size)
-            clips, logits, count = slot.buffers[INPUT], slot.buffers[LOGITS], len(batch)
-            clips.host[:count], clips.host[count:] = batch, batch[-1]
-            clips.upload(self._stream)
-            for name, buffer in slot.buffers.items():
-                self._check(self._context.set_tensor_address(name, int(buffer.device)))
-            self._check(self._context.execute_async_v3(int(self._stream)))
-            logits.download(self._stream)
-            self._gpu.call("cuEventRecord", slot.done, self._stream)
-
-        def wait() -> np.ndarray:
-            self._gpu.call("cuEventSynchronize", slot.done)
-            result = logits.host[:count].copy()
-            self._free.append(slot)
-            return result
-
-        return wait
+            size = min(size for size in self.contexts if size >= len(batch))
+            return self.contexts[size].submit({INPUT: batch}, LOGITS)

@@ -4,8 +4,10 @@ Windows of a few lengths slide over it. For each length, a frame takes the best 
 that cover it. Those are averaged, weighted towards the length that the class had in training.
 """
 
+import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +17,8 @@ from simba.errors import SimbaError
 from simba.storage.calibration import fuse
 from simba.storage.card import Card
 
+log = logging.getLogger(__name__)
+
 THRESHOLD = 0.5
 WINDOWS_OVER_A_FRAME = 2
 SHORTEST_HOP = 9  # Short windows would otherwise be most of the work.
@@ -22,15 +26,30 @@ MOST_LENGTHS = 2
 LENGTH_TOLERANCE = 0.5  # A standard deviation, in doublings.
 STILL = 0.5  # Of the motion in the calmest training clips.
 SHORTEST = 0.3  # Of the class's usual length.
+CURRENT_HOP = 3
+CURRENT_LENGTH = 0.7  # Of the windows' lengths, so that an action is named before it ends.
+STILL_GOING = 0.1  # The score below which the current action has ended.
 FRAMES_AT_ONCE = 16_384  # Each round ends in a batch of a new size, which costs setting up.
 
 
-class Segment(NamedTuple):
+class _Frames(NamedTuple):
     start_frame: int
     end_frame: int
     """The last frame, counted from 0 like the first."""
     prediction: str
     confidence: float
+
+
+class Segment(_Frames):
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    """Of the last frame. Both are known where the frame rate is."""
+    person: Hashable = None
+    """Set where several are followed."""
+
+    def __repr__(self) -> str:
+        known = "".join(f", {k}={v!r}" for k, v in vars(self).items() if v is not None)
+        return f"{super().__repr__()[:-1]}{known})"
 
 
 class Scorer(Protocol):
@@ -43,14 +62,36 @@ class Scorer(Protocol):
     def stream_scores(self, clips: Iterable[np.ndarray]) -> np.ndarray: ...
 
 
+def pace_of(card: Card, fps: float | None) -> float:
+    """How many frames of a recording stand for one of the training clips."""
+    if fps is not None and not 0 < fps < math.inf:
+        raise SimbaError(f"The frames a second must be above 0, not {fps}.")
+    return fps / card.rate if fps and card.rate else 1
+
+
+@cache
+def _warn_of_no_rate() -> None:
+    log.warning(
+        "The model does not know the frame rate of its training clips, so it is taken to be this "
+        "recording's. Train with data.fps to use it at other rates."
+    )
+
+
 class Timeline:
     """Takes frames, and gives each segment once no later frame can change it."""
 
-    def __init__(self, model: Scorer, threshold: float = THRESHOLD, cleaned: bool = False) -> None:
+    def __init__(
+        self, model: Scorer, threshold: float = THRESHOLD, fps: float | None = None,
+        cleaned: bool = False, person: Hashable = None, first_frame: int = 0,
+    ) -> None:  # fmt: skip
         if not 0 < threshold < 1:
             raise SimbaError(f"The threshold must lie between 0 and 1, not {threshold}.")
         self._model, self._threshold, self._cleaned = model, threshold, cleaned
-        self._usual = usual = np.maximum(model.card.class_frames, 2)
+        self._fps, self._pace = fps, pace_of(model.card, fps)
+        self._person, self._first_frame = person, first_frame
+        if fps and not model.card.rate:
+            _warn_of_no_rate()
+        self._usual = usual = np.maximum(np.multiply(model.card.class_frames, self._pace), 2)
         count = min(MOST_LENGTHS, 1 + round(math.log2(usual.max() / usual.min())))
         ends = np.geomspace(usual.min(), usual.max(), 2 * count + 1)
         self._lengths: list[int] = ends[1::2].round().astype(int).tolist()
@@ -64,11 +105,55 @@ class Timeline:
         self._scores = np.zeros((0, *self._weights.shape))
         self._settled = self._scored = 0
         self._label, self._since, self._total = -1, 0, 0.0
+        self._looked_at, self._current = 0, list[Segment]()
 
     @property
     def delay(self) -> int:
         """How many frames pass between an action's end and its segment."""
         return self._lengths[-1]
+
+    @property
+    def current(self) -> Segment | None:
+        """The action that is going on, from the latest frames alone. Later ones may overturn it."""
+        end = self._settled + len(self._frames)
+        if end - self._looked_at >= CURRENT_HOP * self._pace:
+            self._looked_at, self._current = end, self._going_on(end)
+        return next(iter(self._current), None)
+
+    def _going_on(self, end: int) -> list[Segment]:
+        frames, card = np.array(self._frames[-self.delay :]), self._model.card
+        starts = [max(0, len(frames) - round(CURRENT_LENGTH * n)) for n in self._lengths]
+        windows = [self._moving(frames[start:], end - len(frames) + start) for start in starts]
+        moving = [which for which, window in enumerate(windows) if window is not None]
+        scores = self._probabilities([window for window in windows if window is not None])
+        scores, first = (scores * self._weights[moving]).sum(0), end - len(frames) + starts[0]
+        # A model that has seen nothing but actions takes half of anything for one.
+        sure = self._threshold if card.background else (1 + self._threshold) / 2
+        best = int(scores.argmax())
+        for own in self._current:
+            known = card.classes.index(own.prediction)
+            if best == known or scores[best] < sure:
+                going = scores[known] >= STILL_GOING
+                return [
+                    self._segment(own.start_frame - self._first_frame, end, known, scores[known])
+                ] * int(going)
+        return [self._segment(first, end, best, scores[best])] if scores[best] >= sure else []
+
+    def _probabilities(self, windows: Sequence[np.ndarray]) -> np.ndarray:
+        """Zeros for a window without an answer. The calibration is for whole clips alone."""
+        card, scores = self._model.card, fuse(self._model.stream_scores(windows))
+        is_action = [name != card.background for name in card.classes]
+        return scores * (np.ptp(scores, axis=1, keepdims=True) > 0) * is_action
+
+    def _segment(self, start: int, stop: int, label: int, confidence: float) -> Segment:
+        name = self._model.card.classes[label]
+        segment = Segment(
+            self._first_frame + start, self._first_frame + stop - 1, name, float(confidence)
+        )
+        segment.person = self._person
+        if self._fps:
+            segment.start_seconds, segment.end_seconds = (end / self._fps for end in segment[:2])
+        return segment
 
     def feed(self, frame: Any) -> list[Segment]:
         """One frame, as (joints, values) or (persons, joints, values)."""
@@ -100,7 +185,9 @@ class Timeline:
     def _windows(self, end: int, final: bool) -> Iterator[tuple[int, int, int]]:
         """The new ones, as (which length, start, stop) within the frames that are kept."""
         for which, length in enumerate(self._lengths):
-            hop = min(length, max(SHORTEST_HOP, -(-length // WINDOWS_OVER_A_FRAME)))
+            hop = min(
+                length, max(round(SHORTEST_HOP * self._pace), -(-length // WINDOWS_OVER_A_FRAME))
+            )
             stops = list(range((self._scored // hop + 1) * hop, end + 1, hop))
             stops = [stop for stop in stops if stop >= length]
             if final and end and (end % hop or end < length):
@@ -111,7 +198,7 @@ class Timeline:
     def _moving(self, window: np.ndarray, start: int) -> np.ndarray | None:
         """The cleaned window, unless nobody moves in it."""
         if not self._cleaned:
-            name = f"The window from frame {self._settled + start}"
+            name = f"The window from frame {self._first_frame + start}"
             window = self._model.clean(window, name, may_be_empty=True)
         still = not window.any() or motion(window) < STILL * self._model.card.least_motion
         return None if still else window
@@ -121,10 +208,9 @@ class Timeline:
         self._scores = np.pad(self._scores, ((0, new), (0, 0), (0, 0)))
         frames, scored = np.array(self._frames), []
         for which, start, stop in self._windows(end, final):
-            if (window := self._moving(frames[start:stop], start)) is not None:
+            if (window := self._moving(frames[start:stop], self._settled + start)) is not None:
                 scored.append((which, start, stop, window))
-        scores = fuse(self._model.stream_scores(window for *_, window in scored))
-        scores *= np.ptp(scores, axis=1, keepdims=True) > 0  # Those that got no answer.
+        scores = self._probabilities([window for *_, window in scored])
         for (which, start, stop, _), probabilities in zip(scored, scores, strict=True):
             covered = self._scores[start:stop, which]
             np.maximum(covered, probabilities, out=covered)
@@ -148,5 +234,4 @@ class Timeline:
         length = stop - self._since
         if self._label < 0 or length < SHORTEST * self._usual[self._label]:
             return []
-        name = self._model.card.classes[self._label]
-        return [Segment(self._since, stop - 1, name, float(self._total / length))]
+        return [self._segment(self._since, stop, self._label, self._total / length)]

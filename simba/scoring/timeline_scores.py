@@ -53,18 +53,15 @@ def _row(counts: Counter[tuple[str, str]], classes: Sequence[str]) -> dict[str, 
     return row | shares
 
 
-def timeline_results(
-    model: Model, source: PendingClips, threshold: float, background: str | None
-) -> dict[str, Any]:
-    """`background` is the class, if any, that stands for no action."""
+def timeline_results(model: Model, source: PendingClips, threshold: float) -> dict[str, Any]:
     counts, frames, right, recordings = Counter[tuple[str, str]](), 0, 0, 0
-    classes = [name for name in model.classes if name != background]
+    classes = [name for name in model.classes if name != model.card.background]
     for clip in source.clips(show_progress=False):
         if not clip.actions:
             continue
         if unknown := {name_key(a.label) for a in clip.actions} - set(map(name_key, classes)):
             raise SimbaError(f"The labels have classes that the model lacks: {min(unknown)}.")
-        segments = [s for s in model.segments(clip, threshold) if s.prediction != background]
+        segments = model.segments(clip, threshold)
         counts.update(_counts(clip.actions, segments))
         right += _right_frames(clip.actions, segments, len(clip.keypoints))
         frames, recordings = frames + len(clip.keypoints), recordings + 1

@@ -41,6 +41,8 @@ class Card(Versioned):
     familiar: Familiar | None = None
     rate: float | None = None
     """The training clips' frames a second, where they said."""
+    background: str | None = None
+    """The class of the stretches between actions, which a timeline leaves unlabelled."""
     held_out: HeldOut | None = None
     """Of one stream's file. Fusing turns these into the sharpness."""
     sharpness: float = Field(default=1, gt=0)

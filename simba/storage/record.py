@@ -61,7 +61,7 @@ def pack_fingerprints(fingerprints: np.ndarray) -> str:
 def recipe_differences(old: Card, new: Card, origin: object) -> list[str]:
     """Leaves out the stream, the precision, and whatever the data's digest stands for."""
     measured: tuple[str, ...] = ("body_size", "least_motion", "class_frames", "poses", "trained_on")
-    measured += ("familiar", "rate", "held_out", "unmirrored")
+    measured += ("familiar", "rate", "background", "held_out", "unmirrored")
     ignored = ("streams", "training", "train.precision", "selection", *measured)
     records = TrainingRecord.of(old, origin), TrainingRecord.of(new)
     lines = old.differences(new) + records[0].differences(records[1])

@@ -11,16 +11,20 @@ import onnx
 import torch
 
 from simba import checksum
+from simba.data.cleaning import fill_undetected
+from simba.deploy.onnx.around import raw_clip
 from simba.deploy.onnx.folding import folded
 from simba.deploy.onnx.halving import halved
+from simba.deploy.onnx.scan_check import check_scan
 from simba.deploy.onnx.tracing import Trace
 from simba.deploy.onnx.writing import PRODUCER, write_model
-from simba.errors import SimbaError
+from simba.errors import SimbaError, require
 from simba.files import atomic_path, begins_with, check_replaceable
 from simba.models.streams import DeriveStream
 from simba.ops.dispatch import use_kernels
 from simba.scoring import probes
-from simba.scoring.onnx_runtime import PRECISION_KEY, OnnxRuntime
+from simba.scoring.model import sample_for
+from simba.scoring.onnx_runtime import PRECISION_KEY, OnnxRuntime, open_session
 from simba.storage.card import CHECKSUM_KEY, METADATA_KEY, Card
 from simba.storage.reading import fused_card, read_streams
 from simba.storage.weights import network_of
@@ -28,6 +32,7 @@ from simba.storage.weights import network_of
 log = logging.getLogger(__name__)
 
 PRECISIONS = ("fp32", "fp16")
+RAW_PROBE_FRAMES = (1, 2, 9, 40, 333)
 
 
 class Exported(NamedTuple):
@@ -38,12 +43,21 @@ class Exported(NamedTuple):
     """What PyTorch gives for `clips`, in fp32."""
 
 
-def convert(path: Path, precision: str, streams: Sequence[str] | None) -> Exported:
+def _raw_probes(card: Card) -> tuple[list[np.ndarray], np.ndarray]:
+    """Raw clips, and what Python makes of them."""
+    raw = [raw_clip(card, frames, gaps=frames > 2) for frames in RAW_PROBE_FRAMES]
+    columns, layout = "xyz"[: card.signature.coordinates], card.signature.layout
+    return raw, sample_for(card, [fill_undetected(clip, columns, layout) for clip in raw])
+
+
+def convert(
+    path: Path, precision: str, streams: Sequence[str] | None, raw: bool = False
+) -> Exported:
     if precision not in PRECISIONS:
         raise SimbaError(f"An export's precision is {' or '.join(PRECISIONS)}, not {precision}.")
     files = read_streams(path, streams)
     card, traces, graphs, logits = fused_card(files), dict[str, Trace](), [], []
-    clips = card.poses.clips(probes.CLIPS, card.input_shape)
+    clips = _raw_probes(card)[1] if raw else card.poses.clips(probes.CLIPS, card.input_shape)
     for stream, file in zip(card.streams, files, strict=True):
         network = network_of(file, derives_stream=False).float().requires_grad_(False)
         derived = DeriveStream(stream, card.signature.layout.parents)(torch.from_numpy(clips))
@@ -54,7 +68,7 @@ def convert(path: Path, precision: str, streams: Sequence[str] | None) -> Export
             traces[architecture] = Trace(network, derived.shape[1:])
         given, ops = traces[architecture].ops(network.state_dict())
         graphs.append((given, halved(folded(ops)) if precision == "fp16" else folded(ops)))
-    model = write_model(graphs, card)
+    model = write_model(graphs, card, raw)
     about = {METADATA_KEY: card.model_dump_json(), PRECISION_KEY: precision}
     onnx.helper.set_model_props(model, about | {CHECKSUM_KEY: checksum.PLACEHOLDER})
     return Exported(model, card, clips, np.stack(logits, axis=1))
@@ -81,10 +95,21 @@ def _is_our_export(path: Path) -> bool:
 def save_checked(exported: Exported, path: Path, precision: str) -> float:
     path.write_bytes(exported.model.SerializeToString())
     checksum.seal(path)
-    runtime = OnnxRuntime(path)
+    runtime = OnnxRuntime(path, "cpu")
+    if exported.model.functions:
+        check_scan(_run_once, "Please report this.")
+    if runtime.takes_raw_clips:
+        found = runtime.submit(_raw_probes(exported.card)[0])()
+        return probes.check_difference(
+            np.abs(found - exported.logits).max(), exported.logits, precision
+        )
     return probes.check_logits(
         runtime, exported.clips, exported.logits, precision, probes.BATCH_SIZES
     )
+
+
+def _run_once(model: onnx.ModelProto, inputs: dict[str, np.ndarray], _: object) -> np.ndarray:
+    return open_session(model.SerializeToString(), "cpu").run(None, inputs)[0]
 
 
 def export_onnx(
@@ -92,9 +117,11 @@ def export_onnx(
     out: Path | None = None,
     precision: str = "fp32",
     streams: Sequence[str] | None = None,
+    raw: bool = False,
 ) -> Path:
     out = output_path(path, out, ".onnx", _is_our_export)
-    exported = convert(path, precision, streams)
+    require("onnxruntime", extra="onnx")
+    exported = convert(path, precision, streams, raw)
     with atomic_path(out) as partial:
         difference = save_checked(exported, partial, precision)
     log.info("Verified: ONNX Runtime's logits are within %.1g of PyTorch's.", difference)

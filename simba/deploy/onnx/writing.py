@@ -1,11 +1,12 @@
 """Writes the streams' ops as one ONNX model, with their fusion."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
+from simba.deploy.onnx import around
 from simba.deploy.onnx.ops import Op
 from simba.errors import SimbaError
 from simba.models.streams import DeriveStream
@@ -17,7 +18,7 @@ from simba.ops.scan.onnx import selective_scan
 from simba.ops.shifts.onnx import shift_frames, shift_joints
 from simba.ops.streams.onnx import derive_stream
 from simba.ops.tracing import DOMAIN
-from simba.scoring.onnx_runtime import INPUT, LOGITS, PROBABILITIES
+from simba.scoring.onnx_runtime import INPUT, LOGITS, PROBABILITIES, RAW_INPUT
 from simba.storage.card import Card
 from simba.version import __version__
 
@@ -49,39 +50,46 @@ def _write_ops(g: Builder, ops: list[Op], names: dict[str, str]) -> str:
     return results[0]
 
 
-def _drop_unused(g: Builder) -> None:
-    needed, nodes = {LOGITS, PROBABILITIES}, []
+def model_of(g: Builder, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> ModelProto:
+    """With what the outputs need. Both are given as shapes by name."""
+    needed, nodes = set(outputs), []
     for node in reversed(g.nodes):
         if needed.intersection(node.output):
             needed.update(node.input)
             nodes.append(node)
-    g.nodes, g.initializers = nodes[::-1], [x for x in g.initializers if x.name in needed]
-
-
-def write_model(streams: Sequence[tuple[Value, list[Op]]], card: Card) -> ModelProto:
-    """Maps sampled clips to the fused probabilities, and to each stream's logits."""
-    g, shape, classes, logits = Builder(), card.input_shape, len(card.classes), []
-    clips = Value(INPUT, ("batch", *shape), np.float32)
-    for stream, (given, ops) in zip(card.streams, streams, strict=True):
-        how = DeriveStream(stream, card.signature.layout.parents)
-        parts = [derive_stream(g, clips, o.numpy(), r.numpy(), m) for o, r, m in how.arguments()]
-        derived = g("Concat", *parts, axis=4) if len(parts) > 1 else parts[0]
-        logits.append(g("Unsqueeze", _write_ops(g, ops, {given.name: derived}), [1]))
-    stacked = g("Concat", *logits, axis=1, output=LOGITS)
-    g("ReduceMean", g("Softmax", stacked, axis=2), [1], keepdims=0, output=PROBABILITIES)
-    _drop_unused(g)
-    if sum(len(weight.raw_data) for weight in g.initializers) > MAX_WEIGHT_BYTES:
+    weights = [x for x in g.initializers if x.name in needed]
+    if sum(len(weight.raw_data) for weight in weights) > MAX_WEIGHT_BYTES:
         raise SimbaError("The model has over 2 GB of weights. Export fewer --streams at a time.")
-
-    def described(name: str, *sizes: int) -> Any:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *sizes])
-
-    outputs = [described(PROBABILITIES, classes), described(LOGITS, len(logits), classes)]
+    given, found = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, own[name]) for name in own]
+        for own in (inputs, outputs)
+    )
     return helper.make_model(
-        helper.make_graph(g.nodes, "simba", [described(INPUT, *shape)], outputs, g.initializers),
+        helper.make_graph(nodes[::-1], "simba", given, found, weights),
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)],
         functions=list(g.functions.values()),
         ir_version=IR_VERSION,
         producer_name=PRODUCER,
         producer_version=__version__,
     )
+
+
+def write_model(streams: Sequence[tuple[Value, list[Op]]], card: Card, raw: bool) -> ModelProto:
+    """Maps sampled clips, or one raw clip, to the fused probabilities and each stream's logits."""
+    g, shape, classes, logits = Builder(), card.input_shape, len(card.classes), []
+    clips = Value(
+        around.sampled_keypoints(g, card) if raw else INPUT, ("batch", *shape), np.float32
+    )
+    for stream, (given, ops) in zip(card.streams, streams, strict=True):
+        how = DeriveStream(stream, card.signature.layout.parents)
+        parts = [derive_stream(g, clips, o.numpy(), r.numpy(), m) for o, r, m in how.arguments()]
+        derived = g("Concat", *parts, axis=4) if len(parts) > 1 else parts[0]
+        logits.append(g("Unsqueeze", _write_ops(g, ops, {given.name: derived}), [1]))
+    stacked = g("Concat", *logits, axis=1)
+    results = {PROBABILITIES: around.probabilities(g, card, clips.name, stacked), LOGITS: stacked}
+    for output, name in results.items():
+        g("Squeeze", name, [0], output=output) if raw else g("Identity", name, output=output)
+    batch = [] if raw else ["batch"]
+    inputs = {RAW_INPUT: ["frames", "persons", *shape[2:]]} if raw else {INPUT: [*batch, *shape]}
+    outputs = {PROBABILITIES: [*batch, classes], LOGITS: [*batch, len(logits), classes]}
+    return model_of(g, inputs, outputs)

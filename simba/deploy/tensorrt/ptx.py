@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from simba.errors import SimbaError
 from simba.ops.scan import gpu
 
-PORTABLE_CAPABILITY = 80  # Newer GPUs compile this PTX too; Triton's for 90 runs on Hopper alone.
+PORTABLE_CAPABILITY = 75  # A T4, the oldest that TensorRT runs on. Newer GPUs compile this too.
 THREADS_IN_WARP = 32
 
 
