@@ -31,7 +31,7 @@ def batch(trained, clips):
 def test_a_loaded_network_is_the_stream_that_scores(trained, clips, batch):
     network = simba.load_network(trained / "bone")
     model = simba.load(trained, streams=["joint", "bone"], precision="fp32")
-    expected = simba.load(trained / "bone", precision="fp32").predict(clips)
+    expected = simba.load(trained / "bone", precision="fp32").stream_scores(clips)[:, 0]
     np.testing.assert_allclose(network(batch).softmax(1).detach(), expected, atol=1e-5)
     embedded = model.embed(clips)
     assert embedded.shape == (len(clips), 2 * 18) and model.embed([]).shape == (0, 36)

@@ -101,6 +101,7 @@ def test_fp16_keeps_its_predictions_and_an_fp32_scan(trained, clips, tmp_path):
         n.output[0] for n in model.graph.node if n.op_type == "Reshape" and n.input[0] in scans
     }
     products = [node for node in model.graph.node if node.op_type == "MatMul"]
+    products.pop()  # It compares the input with the usual poses.
     after_a_scan, others = (
         {types[node.output[0]] for node in products if (node.input[0] in scans) == wanted}
         for wanted in (True, False)

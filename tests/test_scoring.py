@@ -37,10 +37,11 @@ def test_a_run_is_the_mean_of_its_self_describing_streams(trained, clips, tmp_pa
     model, singles = simba.load(trained, precision="fp32"), []
     for stream in model.streams:
         alone = shutil.copy(trained / stream / "model.safetensors", tmp_path / "alone.safetensors")
-        singles.append(simba.load(alone, precision="fp32").predict(clips))
+        singles.append(simba.load(alone, precision="fp32").stream_scores(clips)[:, 0])
     fused = model.predict(clips)
     assert fused.shape == (len(clips), 6) and fused.max() < 0.999 and model.classes[0] == "wave"
-    np.testing.assert_allclose(fused, np.mean(singles, 0), atol=1e-6)
+    sharpened = np.mean(singles, 0) ** model.card.sharpness
+    np.testing.assert_allclose(fused, sharpened / sharpened.sum(1, keepdims=True), atol=1e-6)
     np.testing.assert_allclose(model.predict([c[:, 0].tolist() for c in clips]), fused, atol=1e-6)
     assert model.predict([]).shape == (0, 6) and model.predict([clips[0][:1]]).shape == (1, 6)
 
@@ -50,8 +51,8 @@ def test_a_run_is_the_mean_of_its_self_describing_streams(trained, clips, tmp_pa
     [
         (lambda clip: clip[:, :, :17], "17 joints.*does not fit kinect_v1"),
         (lambda clip: clip[..., :2], "xy.*does not fit kinect_v1 .* 3D"),
-        (lambda clip: np.tile(clip, (1, 2, 1, 1)), "120 values.*1 person"),
-        (lambda clip: clip - clip[:, :, :1], "centred on each frame.*raw"),
+        (lambda clip: np.tile(clip, (1, 2, 1, 1)), "2 persons.*1 person"),
+        (lambda clip: clip - clip[:, :, :1], "centred on each frame, which does not fit"),
         (lambda clip: clip * np.nan, "no person"),
         (lambda clip: clip + np.inf, "limit"),
         (lambda clip: clip[:0], "shape"),
@@ -66,7 +67,7 @@ def test_clips_that_do_not_fit_are_refused(trained, clips, change, message):
 def test_another_unit_is_refused_where_the_model_does_not_rescale(tmp_path, clips):
     cli("train", *QUICK, "preprocess.scaling=none", f"out={tmp_path}")
     with pytest.raises(SimbaError, match="unit"):
-        simba.load(tmp_path).predict([clips[0], clips[1] * 1000])
+        simba.load(tmp_path).predict([clips[0] * 1000, clips[1] * 1000, clips[2]])
 
 
 def test_predict_writes_scores_and_keeps_names_as_text(trained, clips, tmp_path):
@@ -80,7 +81,7 @@ def test_predict_writes_scores_and_keeps_names_as_text(trained, clips, tmp_path)
     assert header == ["clip", "prediction", "confidence", *model.classes]
     assert [row[:2] for row in rows] == [["'=1+1", "wave"], ['a,"b"', "wave"]]
     np.testing.assert_allclose(np.array(rows)[:, 3:].astype(float), expected, atol=1e-4)
-    assert "holds no scores" in refusal("predict", trained, paths[0], "--out", paths[1])
+    assert "Simba did not write it" in refusal("predict", trained, paths[0], "--out", paths[1])
 
 
 def test_evaluation_matches_classes_by_name(trained, tmp_path, write_class_folders):

@@ -80,7 +80,7 @@ def test_and_gives_the_same_prediction(trained, tmp_path):
         (table([row[:59] for row in ROWS]), "59 values a frame.*--layout"),
         (table([["person", *NAMES], *numbered(lambda n: n * n % 5)]), "a row for each person"),
         (table().encode("utf-16").decode("latin1"), "save it as CSV in UTF-8"),
-        (table([row + row[:15] for row in ROWS]), "not have the bones of kinect_v2.*body25"),
+        (table([row[21:] + row[:21] for row in ROWS]), "not have the bones of kinect_v1"),
     ],
     ids=lambda value: value[:20] if len(value) < 50 else "",
 )
@@ -114,9 +114,7 @@ def test_real_mediapipe_tables(unpacked):
 def test_real_two_person_table_with_its_own_layout(unpacked, tmp_path):
     (tmp_path / "sbu.yaml").write_text(f"joints: {list(range(15))}\nparents: {[0, *range(14)]}")
     path = unpacked("sbu") / "s01s02/01/001/skeleton_pos.txt"
-    with pytest.raises(SimbaError, match="several ways"):
-        simba.read(path, layout=tmp_path / "sbu.yaml")
-    clip = simba.read(path, layout=tmp_path / "sbu.yaml", persons=2)[0]
+    clip = simba.read(path, layout=tmp_path / "sbu.yaml")[0]
     np.testing.assert_allclose(
         clip.keypoints, np.loadtxt(path, delimiter=",")[:, 1:].reshape(-1, 2, 15, 3), atol=1e-6
     )

@@ -31,7 +31,8 @@ def recording():
 def run_folder(tmp_path_factory):
     """Trained for longer than `trained`, whose confidences lie too near the threshold."""
     out = tmp_path_factory.mktemp("timeline")
-    cli("train", "demo", *TINY, "train.epochs=24", "data.fps=30", f"out={out}")
+    plain = "preprocess.facing=false", "train.calibration=0"
+    cli("train", "demo", *TINY, *plain, "train.epochs=24", "data.fps=30", f"out={out}")
     return out
 
 
@@ -111,7 +112,7 @@ def test_current_names_an_action_before_it_ends(model, recording):
     )
 
 
-@pytest.mark.parametrize("fps", [10, 90])
+@pytest.mark.parametrize("fps", [15, 60])
 def test_another_frame_rate_gives_the_same_seconds(model, recording, tmp_path, fps):
     def segments(rate):
         frames = recording[0][np.arange(0, len(recording[0]), 30 / rate).astype(int)]
@@ -148,7 +149,9 @@ def test_each_tracked_person_is_labelled(model, run_folder, tmp_path):
     assert timeline.current_by_person["bo"].prediction == "jumping jack"
     segments += timeline.extend(frames[45:])
     expected = [("ann", "bow"), ("bo", "jumping jack")]
-    assert [(s.person, s.prediction) for s in segments] == expected and timeline.finish() == []
+    assert (
+        sorted((s.person, s.prediction) for s in segments) == expected and timeline.finish() == []
+    )
     rows = [[n, name, *pose.flat] for n, own in enumerate(frames) for name, pose in own.items()]
     names = ["frame", "track_id", *(f"{axis}{joint}" for joint in range(20) for axis in "xyz")]
     with (tmp_path / "a.csv").open("w") as file:

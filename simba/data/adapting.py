@@ -6,7 +6,7 @@ from simba.data.dataset import Dataset
 from simba.data.sampling import Preprocessing, heading, mirrored_joints, sample, sideways_axis
 
 CLIPS_COMPARED = 1000
-STEADY_HEADING = 0.9  # The length of the mean of a class's headings.
+STEADY_HEADING = 0.8  # The length of the mean of a class's headings.
 OPPOSED = -0.5  # A cosine.
 AS_NEAR = 1.5  # Times the usual distance between a clip and the nearest of its class.
 MOST_REPEATS = 10

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from simba.data import geometry
+from simba.data.choosing import WORST_MISFIT, choose, contradicted
 from simba.data.clips import (
     MAX_PERSONS,
     Clip,
@@ -20,15 +21,7 @@ from simba.data.clips import (
     normalisation_of,
 )
 from simba.data.description import needs_describing
-from simba.data.interpretations import (
-    WORST_MISFIT,
-    Reading,
-    Way,
-    choose,
-    contradicted,
-    read_as,
-    readings,
-)
+from simba.data.interpretations import Reading, Way, read_as, readings
 from simba.data.joint_names import built_in_named, places_in, plain_names
 from simba.data.labels import labelled
 from simba.data.pending import Job, Options, PendingClips, nothing_usable, sentence
@@ -113,7 +106,7 @@ def _signature(
     name: str, takes: Sequence[Take], surveyed: list[Reading], options: Options
 ) -> Signature:
     way, model = surveyed[0].way, options.model
-    found = Counter(normalisation_of(np.nan_to_num(r.poses())[:, None]) for r in surveyed)
+    found = Counter(normalisation_of(r.filled()) for r in surveyed)
     stated = takes[0].form.normalisation
     normalisation = stated or next((kind for kind, _ in found.most_common() if kind), None)
     if model:
@@ -238,8 +231,8 @@ def _notes(takes: Sequence[Take], surveyed: list[Reading], options: Options) -> 
 
 def _classes(labels: Iterable[str | None], known: Sequence[str]) -> dict[str, str]:
     """`Wave` in one place and `wave` in another are one class."""
-    spellings = {name_key(name): name for name in known}
-    for label in sorted(dict.fromkeys(filter(None, labels)), key=natural_key):
+    spellings = dict[str, str]()
+    for label in (*known, *sorted(dict.fromkeys(filter(None, labels)), key=natural_key)):
         spellings.setdefault(name_key(label), label)
     return {key: unicodedata.normalize("NFC", name) for key, name in spellings.items()}
 

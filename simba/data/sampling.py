@@ -222,6 +222,7 @@ def plan_batch(
             offset = offset + size * noise
         rows.append((positions, persons, joints, origin, matrix, offset))
     positions, persons, joints, origin, matrix, offset = map(np.stack, zip(*rows, strict=True))
+    positions = positions.astype(float)
     return Plan(
         before=np.floor(positions).astype(np.int64)[..., None, None],
         after=np.ceil(positions).astype(np.int64)[..., None, None],

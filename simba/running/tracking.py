@@ -25,11 +25,13 @@ _QUIET = {"WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
 def _started(name: str, config: Config) -> Any:
+    from accelerate import PartialState
     from accelerate.tracking import MLflowTracker, WandBTracker
 
     for variable, value in _QUIET.items():
         os.environ.setdefault(variable, value)
     require(name, extra=name)
+    PartialState()  # Its trackers need one. A launch has made it already.
     out = Path(config.out).expanduser()
     if name == "wandb":
         tracker = WandBTracker(os.getenv("WANDB_PROJECT", PROJECT), name=config.out, dir=out)

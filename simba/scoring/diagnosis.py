@@ -47,9 +47,13 @@ def _other_axes(axes: int) -> Iterator[tuple[str, np.ndarray]]:
             yield f"{swap}, then negate {'xyz'[axis]}", same[:, order] * signs
 
 
-def _other_ratios(axes: int) -> Iterator[tuple[str, np.ndarray]]:
+def _slight_changes(axes: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Those that leave a body much like a body, so that only many clips can show them."""
     for wide, high in ((16, 9), (9, 16), (4, 3), (3, 4)):
-        yield f"multiply x by {wide}/{high}", np.diag([wide / high, 1, 1][:axes])
+        remedy = f"another aspect ratio: multiply x by {wide}/{high}"
+        yield remedy, np.diag([wide / high, 1, 1][:axes])
+    if axes == 3:
+        yield "other axes: it is a mirror image, so negate x or z", np.diag([-1, 1, 1])
 
 
 def cause_of_doubt(card: Card, clips: Sequence[np.ndarray], sample: Sampler) -> str | None:
@@ -78,8 +82,8 @@ def cause_of_doubt(card: Card, clips: Sequence[np.ndarray], sample: Sampler) -> 
                 f"{', '.join(layout.joints)}."
             )
     elif len(clips) >= FEWEST_FOR_A_RATIO and np.median(given) > UNUSUAL * familiar.usual:
-        remedy, changed = best(_other_ratios(axes))
+        remedy, changed = best(_slight_changes(axes))
         fits = np.median(changed) < UNUSUAL * familiar.usual
         if fits and (changed < MUCH_NEARER * given).mean() >= NEARLY_ALL:
-            return f"Most of the input fits the model only with another aspect ratio: {remedy}."
+            return f"Most of the input fits the model only with {remedy}."
     return None

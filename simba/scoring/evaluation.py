@@ -133,10 +133,11 @@ def format_results(results: dict[str, Any]) -> str:
     lines = [
         _class_table(results["classes"]),
         "",
-        tabulate(rows, ["stream", *headers.values()], colalign=["left", *["right"] * len(headers)]),
-        "",
         f"95% confidence interval {low} to {high}, balanced accuracy "
         f"{percent(results['balanced_accuracy'])}, macro F1 {percent(results['macro_f1'])}, "
         f"calibration error {results['calibration_error']:.3f}.",
+        *results["notes"],
+        "",
+        tabulate(rows, ["stream", *headers.values()], colalign=["left", *["right"] * len(headers)]),
     ]
-    return "\n".join([*lines, *results["notes"]])
+    return "\n".join(lines)

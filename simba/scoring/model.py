@@ -46,6 +46,7 @@ class Model:
     def __init__(self, runtime: Runtime, streams: Sequence[Stream]) -> None:
         self.runtime, self.card = runtime, runtime.card.for_streams(*streams)
         self._places = [runtime.card.streams.index(stream) for stream in streams]
+        self._sharpness = self.card.sharpness
         self.classes = list(self.card.classes)
         self.streams = list(self.card.streams)
 
@@ -63,7 +64,7 @@ class Model:
         return probabilities
 
     def fuse(self, scores: np.ndarray) -> np.ndarray:
-        return fuse(scores, self.card.sharpness)
+        return fuse(scores, self._sharpness)
 
     def _check_unit(self, clips: Sequence[np.ndarray]) -> None:
         if cause := other_unit(self.card, clips):

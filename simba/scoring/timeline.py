@@ -205,17 +205,21 @@ class Timeline:
 
     def _advance(self, final: bool) -> list[Segment]:
         end, new = self._settled + len(self._frames), len(self._frames) - len(self._scores)
-        self._scores = np.pad(self._scores, ((0, new), (0, 0), (0, 0)))
+        self._scores = np.concatenate([self._scores, np.zeros((new, *self._weights.shape))])
+        if due := list(self._windows(end, final)):
+            self._score(due)
+        self._scored = end
+        return self._settle(len(self._frames) if final else max(0, len(self._frames) - self.delay))
+
+    def _score(self, due: list[tuple[int, int, int]]) -> None:
         frames, scored = np.array(self._frames), []
-        for which, start, stop in self._windows(end, final):
+        for which, start, stop in due:
             if (window := self._moving(frames[start:stop], self._settled + start)) is not None:
                 scored.append((which, start, stop, window))
         scores = self._probabilities([window for *_, window in scored])
         for (which, start, stop, _), probabilities in zip(scored, scores, strict=True):
             covered = self._scores[start:stop, which]
             np.maximum(covered, probabilities, out=covered)
-        self._scored = end
-        return self._settle(len(frames) if final else max(0, len(frames) - self.delay))
 
     def _settle(self, count: int) -> list[Segment]:
         scores, segments = (self._scores[:count] * self._weights).sum(1), []

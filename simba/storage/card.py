@@ -14,7 +14,7 @@ from simba.data.sampling import Preprocessing
 from simba.errors import SimbaError, suggestion
 from simba.models.architecture import Architecture, Stream
 from simba.schema import Versioned
-from simba.storage.calibration import HeldOut
+from simba.storage.calibration import HeldOut, best_sharpness
 
 METADATA_KEY, CHECKSUM_KEY = "simba", "simba.checksum"
 MODEL_FILE, METRICS_FILE = "model.safetensors", "metrics.jsonl"
@@ -43,10 +43,7 @@ class Card(Versioned):
     """The training clips' frames a second, where they said."""
     background: str | None = None
     """The class of the stretches between actions, which a timeline leaves unlabelled."""
-    held_out: HeldOut | None = None
-    """Of one stream's file. Fusing turns these into the sharpness."""
-    sharpness: float = Field(default=1, gt=0)
-    """The power that calibrates the fused probabilities."""
+    held_out: dict[Stream, HeldOut] = {}  # noqa: RUF012
     training: dict[str, Any] = {}  # noqa: RUF012
     """Carried as it is; `record.py` reads it."""
 
@@ -58,6 +55,11 @@ class Card(Versioned):
         record = {key: values[key] for key in _TRAINING_KEYS_BEFORE_4 if key in values}
         others = {key: value for key, value in values.items() if key not in record}
         return others | {"format": cls.model_fields["format"].default, "training": record}
+
+    @property
+    def sharpness(self) -> float:
+        """The power that calibrates the fused probabilities of these streams."""
+        return best_sharpness([self.held_out.get(stream) for stream in self.streams])
 
     @property
     def input_shape(self) -> tuple[int, int, int, int]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from simba import checksum
 from simba.errors import SimbaError
 from simba.models.architecture import STREAM_NAMES
-from simba.storage.calibration import best_sharpness
 from simba.storage.card import METADATA_KEY, MODEL_FILE, Card, pick_streams
 
 LARGEST_HEADER = 10**8  # The format's own limit.
@@ -78,5 +77,5 @@ def read_streams(path: Path, streams: Sequence[str] | None = None) -> list[Store
 
 def fused_card(files: Sequence[StoredFile]) -> Card:
     card = files[0].card.for_streams(*(file.card.streams[0] for file in files))
-    sharpness = best_sharpness([file.card.held_out for file in files])
-    return card.model_copy(update={"sharpness": sharpness, "held_out": None})
+    held_out = {stream: own for file in files for stream, own in file.card.held_out.items()}
+    return card.model_copy(update={"held_out": held_out})

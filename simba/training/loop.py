@@ -180,6 +180,7 @@ class StreamTrainer:
         weights = snapshot(
             self.engine.network.state_dict(), self.progress.step, self.engine.constants
         )()
-        card = self.card.model_copy(update={"held_out": self.progress.held_out})
+        held_out = {self.card.streams[0]: self.progress.held_out} if self.progress.held_out else {}
+        card = self.card.model_copy(update={"held_out": held_out})
         save_tensors(self.folder / MODEL_FILE, weights, card)
         self.writer.path.unlink()
