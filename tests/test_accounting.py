@@ -272,3 +272,13 @@ def test_a_pytorch_file_is_called_one(tmp_path):
     (tmp_path / "model.pt").write_bytes(b"PK\3\4" + bytes(100))
     assert "is a PyTorch pickle" in refusal("info", tmp_path / "model.pt")
     assert "is a PyTorch file" in refusal("prepare", tmp_path / "model.pt", "--out", tmp_path / "x")
+
+
+def test_a_row_of_totals_or_one_bad_clip_spoils_no_other(tmp_path):
+    table = pd.concat(frame_of(clip, video=action) for action, clip in clips_of(2))
+    table.iloc[0, 0] = np.inf
+    pd.concat([table, frame_of(CLIP[:1], video="Total")]).to_csv(tmp_path / "all.csv", index=False)
+    dataset = simba.read(tmp_path)
+    assert [clip.name for clip in dataset] == ["clap"] and "the limit" in dataset.catalogue.skipped[
+        0
+    ]

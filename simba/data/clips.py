@@ -112,13 +112,13 @@ def with_persons(keypoints: np.ndarray, persons: int) -> np.ndarray:
 
 
 def normalisation_of(keypoints: np.ndarray) -> Normalisation | None:
-    """Whether a joint of the first person is pinned to the origin. None if nothing moves."""
+    """Whether a joint of the first person is pinned to the origin. None if it cannot be told."""
     person = keypoints[:, 0]
     first = np.square(person[0], dtype=float).sum(1)
     if first.min() > 1e-6 * first.max() and (person[-1] != person[0]).any():
         return "raw"  # The usual case, which two frames settle.
     person = person[person.any((1, 2))]
-    if (person == person[:1]).all():
+    if (person == person[:1]).all() or not np.isfinite(person).all():
         return None
     pinned = np.abs(person).max((0, 2)) <= 1e-6 * np.abs(person).max()
     return "centred on each frame" if pinned.any() else "raw"

@@ -27,6 +27,7 @@ NOT_CLIPS = (".md", ".yaml", ".yml", ".ini", ".db")
 _OPENPOSE_FRAME = re.compile(r"(.*?)_?(\d+)_keypoints\.json", re.IGNORECASE)
 _REMEDIES = {
     (".pt", ".pth"): "is a PyTorch file, which could run code; save it with numpy.save",
+    (".npz", ".zip"): "is an archive among other files; give it as a source of its own",
     (".xls", ".xlsx", ".ods"): "is a spreadsheet; save it as CSV",
     (".mp4", ".avi", ".mov", ".mkv", ".jpg", ".png"): "is a picture; run a pose estimator on it",
 }

@@ -26,6 +26,7 @@ from simba.errors import SimbaError
 MAX_TABLE_BYTES = 64 * 2**30
 SHORTEST_RUN = 4
 JUMP = 5  # Times the usual step between rows.
+SUMMARY_ROWS = ("total", "sum", "mean", "average")  # A spreadsheet's, in the place of a clip.
 ROWS_EXAMINED = 2**13
 
 
@@ -156,6 +157,8 @@ class _Divider:
             form = replace(form, joints=len(names), sparse=True)
         form = replace(form, notes=keys.notes())
         for name, rows in self.clips():
+            if len(rows) == 1 and name_key(name) in SUMMARY_ROWS:
+                continue
             self._check_unknown(rows)
             tracks, persons, people = np.zeros(1, int), 1, []
             if keys.persons and keys.clock is not None:
@@ -180,6 +183,8 @@ class _Divider:
                 )
             )  # fmt: skip
         check_are_clips(lengths)
+        if not takes:
+            raise SimbaError("has no rows of numbers")
         return takes if len(takes) > 1 else [replace(takes[0], name="", origin=origin)]
 
 
