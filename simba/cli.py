@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,8 +42,10 @@ class Command(click.Command):
         )  # fmt: skip
 
     def invoke(self, ctx: click.Context) -> Any:
+        # A rank that waits for another must die of SIGTERM at once, so training has its own ways.
+        ending = nullcontext if self.name in ("train", "slurm") else process.unwinding_on_sigterm
         try:
-            with process.log_to_standard_error(), process.unwinding_on_sigterm():
+            with process.log_to_standard_error(), ending():
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly on this one.

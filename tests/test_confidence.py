@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import simba
+from simba.data.familiarity import Familiar
 from simba.data.splits import Split
 from simba.running.config import load_config
 from simba.running.describing import clips_to_train, describe
@@ -108,3 +109,8 @@ def test_the_clips_that_calibrate_have_not_been_trained_on_by_then(trained, monk
     early = set.union(*used[: batches.schedule.calibration_step])
     assert len(chosen.late) == 24 and early == set(split.train) - set(chosen.late)
     assert set.union(*used) == set(split.train) and simba.load(trained).card.sharpness != 1
+
+
+def test_a_model_knows_clips_like_its_own_however_varied_they_are():
+    trained_on, others = RANDOM.normal(size=(2, 200, 8, 1, 20, 3)).astype(np.float32)
+    assert Familiar.of(trained_on, trained_on).admits(others).mean() > 0.98

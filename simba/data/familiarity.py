@@ -11,7 +11,7 @@ import numpy as np
 from simba.schema import Record
 
 USUAL_POSES, ROUNDS, FRAMES_COMPARED = 32, 10, 12
-MARGIN = 1.25  # Over the distance that a hundredth of the training clips exceed.
+MARGIN, LEAST_MARGIN = 1.25, 1.1  # Over the distance that a hundredth of the training clips exceed.
 # Unseen people and views measure up to 0.5, and bodies upside down or shuffled at least 0.9.
 LEAST_LIMIT, GREATEST_LIMIT = 0.6, 0.85
 SIZE_MARGIN = 1.5
@@ -51,7 +51,8 @@ class Familiar(Record):
         poses, shares = _poses(np.concatenate([plain, augmented]))
         means = _cluster_means(poses[shares > 0].astype(float)).round(4).tolist()
         distances, sizes = cls(poses=means, limit=0, sizes=(0, 0)).measure(plain)
-        limit = np.clip(MARGIN * np.quantile(distances, 0.99), LEAST_LIMIT, GREATEST_LIMIT)
+        far = np.quantile(distances, 0.99)
+        limit = max(np.clip(MARGIN * far, LEAST_LIMIT, GREATEST_LIMIT), LEAST_MARGIN * far)
         least, greatest = np.quantile(sizes, [0.01, 0.99]).tolist()
         return cls(
             poses=means, usual=float(np.median(distances)), limit=float(limit),

@@ -24,6 +24,7 @@ HEAD_BYTES, HEAD_LINES, TITLE_LINES = 2**21, 200, 40
 FEWEST_NUMBERS = 4  # A line with fewer may be a title or a footer.
 _DIGITS = r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
 _NUMBER = re.compile(rf"\s*{_DIGITS}\s*", re.IGNORECASE)
+_NUMBER_CELL = re.compile(rf"\0\s*{_DIGITS}\s*\0", re.IGNORECASE)
 _LIST = re.compile(r"\s*(?:tensor|array)?[(\[].*[)\]]\s*", re.DOTALL)
 _LISTED = re.compile(r"(?<![\w.])(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|none)", re.I)
 _UNITS = re.compile(r"[(\[]?(|-|[mc]?m|px|pixels?|m?s|sec|seconds|deg|frames?|#|units?|%)[)\]]?")
@@ -35,8 +36,9 @@ def _is_missing(cell: str) -> bool:
 
 
 def _numbers_in(cells: Sequence[str]) -> int:
-    plain = sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
-    return plain + sum(len(_LISTED.findall(cell)) for cell in cells if _LIST.fullmatch(cell))
+    text = "\0\0".join(["", *cells, ""])
+    lists = filter(_LIST.fullmatch, cells) if "(" in text or "[" in text else ()
+    return len(_NUMBER_CELL.findall(text)) + sum(len(_LISTED.findall(cell)) for cell in lists)
 
 
 def _is_text(cell: str) -> bool:
@@ -81,9 +83,9 @@ def _counts_columns(cells: Sequence[str]) -> bool:
 
 
 def _is_header(cells: Sequence[str], width: int) -> bool:
-    texts = sum(map(_is_text, cells))
-    wide = len(cells) >= 0.45 * width and texts > max(1, len(cells) / 2 - 1)
-    return _counts_columns(cells) or (wide and not _numbers_in(cells))
+    if _numbers_in(cells):
+        return _counts_columns(cells)
+    return len(cells) >= 0.45 * width and sum(map(_is_text, cells)) > max(1, len(cells) / 2 - 1)
 
 
 def _is_units(cells: Sequence[str]) -> bool:
@@ -123,7 +125,7 @@ class TextTable:
         self._separator = _separator(text)
         records = [pair for pair in _records(text, self._separator) if any(map(str.strip, pair[1]))]
         rows = [cells for _, cells in records]
-        spread = rows[:: -max(1, len(rows) // 12)]
+        spread = rows[:: -max(1, len(rows) // 6)]
         lengths = Counter(len(cells) for cells in spread if _numbers_in(cells) > 1)
         self._width = max(lengths or map(len, spread), key=lambda n: (lengths[n], n), default=0)
         header, start = self._find_header(rows)
@@ -131,7 +133,7 @@ class TextTable:
         self._first = self._first[sum(map(len, lines[: self._line])) :]
         sample = [
             cells
-            for cells in (*rows[start : start + 3], *spread)
+            for cells in (*rows[start : start + 2], *spread)
             if len(cells) == self._width and cells not in self._headers and _numbers_in(cells) > 1
         ]
         if start == len(rows) or not (sample or header):
