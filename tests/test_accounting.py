@@ -282,3 +282,13 @@ def test_a_row_of_totals_or_one_bad_clip_spoils_no_other(tmp_path):
     assert [clip.name for clip in dataset] == ["clap"] and "the limit" in dataset.catalogue.skipped[
         0
     ]
+
+
+def test_rows_that_share_a_time_are_not_interleaved(tmp_path):
+    takes = [frame_of(CLIP[:20], time=start + np.arange(20) / 30) for start in (0.01, 0.02)]
+    pd.concat(takes).to_csv(path := tmp_path / "all.csv", index=False)
+    assert [len(clip.keypoints) for clip in simba.read(path)] == [20, 20]
+    people = [frame_of(CLIP[:20], frame=range(20)), frame_of(CLIP[:3] + 2, frame=range(3))]
+    pd.concat(people).sort_values("frame").to_csv(path, index=False)
+    with pytest.raises(SimbaError, match="several rows for one frame"):
+        simba.read(path)

@@ -90,6 +90,7 @@ def _step(before: np.ndarray, after: np.ndarray) -> float:
     return math.sqrt(squares[middle] * len(squares) / size) if 0 < size < math.inf else 0
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def are_unrelated(poses: np.ndarray) -> bool:
     """True of stills: bodies that resemble the next one no more than one that is far away."""
     if len(poses) < 5:

@@ -24,7 +24,7 @@ from simba.data.takes import Form, Grid, Sightings, Take, check_are_clips, place
 from simba.errors import SimbaError
 
 MAX_TABLE_BYTES = 64 * 2**30
-SHORTEST_RUN = 4
+SHORTEST_RUN, SHORTEST_TAKE = 4, 8
 JUMP = 5  # Times the usual step between rows.
 SUMMARY_ROWS = ("total", "sum", "mean", "average")  # A spreadsheet's, in the place of a clip.
 ROWS_EXAMINED = 2**13
@@ -62,9 +62,14 @@ class _Divider:
         """Frames that begin again begin a clip. One that only comes twice in a row is a frame."""
         keys = self.keys
         assert keys.clock is not None
-        pieces = np.split(rows, np.flatnonzero(np.diff(keys.clock[rows]) < 0) + 1)
+        steps = np.diff(keys.clock[rows])
+        pieces = np.split(rows, np.flatnonzero(steps < 0) + 1)
         shuffled = len(rows) < SHORTEST_RUN * len(pieces) > SHORTEST_RUN
-        if shuffled or ((keys.persons or keys.joints) and any(map(self._repeats, pieces))):
+        if keys.persons or keys.joints:
+            crowded = any(map(self._repeats, pieces))
+        else:
+            crowded = self._jumps_at(rows, np.flatnonzero(steps == 0) + 1)
+        if shuffled or crowded:
             raise keys.refusal("has several rows for one frame, and no column to tell them apart")
         return pieces
 
@@ -85,8 +90,13 @@ class _Divider:
     def _recordings(self, rows: np.ndarray) -> list[np.ndarray]:
         """Clips of different classes may share an id, and count their frames from the start."""
         clock, labels = self.keys.clock, self.keys.labels
-        if clock is None or not self._repeats(rows):
+        if clock is None:
             return [rows]
+        if not self._repeats(rows):
+            # The times of two takes overlap, but need not coincide.
+            ends = np.flatnonzero(np.diff(clock[rows]) < 0) + 1
+            are_takes = self.keys.frames is None and len(rows) >= SHORTEST_TAKE * (len(ends) + 1)
+            return np.split(rows, ends) if are_takes and not self.keys.persons else [rows]
         if not labels or (np.diff(clock[rows]) < 0).mean() < 1 / SHORTEST_RUN:
             return self._restarts(rows)
         classes = _grouped(rows, labels.codes[rows])
@@ -114,13 +124,12 @@ class _Divider:
             codes, cells = self.values.texts[column]
             if not len(changes(codes[rows])):
                 continue
-            ordered = (
-                rows if keys.clock is None else rows[np.argsort(keys.clock[rows], kind="stable")]
+            order = (
+                slice(None) if keys.clock is None else np.argsort(keys.clock[rows], kind="stable")
             )
-            starts, distinct = changes(codes[ordered]), np.unique(codes[rows])
-            if not all(cells[code] for code in distinct) or len(rows) < SHORTEST_RUN * len(
-                distinct
-            ):
+            starts, distinct = changes(codes[rows][order]), np.unique(codes[rows])
+            few = len(rows) >= SHORTEST_RUN * len(distinct)
+            if not few or not all(cells[code] for code in distinct):
                 continue
             in_runs = len(rows) >= SHORTEST_RUN * (len(starts) + 1)
             is_text = not all(
@@ -136,12 +145,18 @@ class _Divider:
                     keys.found | {"clip" if keys.labels else "label": [name]},
                 )
 
-    def _grid(self, rows: np.ndarray, joints: np.ndarray | None, tracks: np.ndarray) -> Grid:
-        keys = self.keys
+    def _tracks(self, rows: np.ndarray) -> tuple[np.ndarray | None, tuple[str, ...]]:
+        """Each row's, and their names in order."""
+        if not self.keys.persons:
+            return None, ()
+        codes, own = np.unique(self.keys.persons.codes[rows], return_inverse=True)
+        names = [self.keys.persons.values[code] for code in codes]
+        people = sorted(names, key=natural_key)
+        return np.array([people.index(name) for name in names])[own], tuple(people)
+
+    def _grid(self, rows: np.ndarray, joints: np.ndarray | None) -> Grid:
+        keys, (persons, _) = self.keys, self._tracks(rows)
         frames, times = (None if own is None else own[rows] for own in (keys.frames, keys.times))
-        persons = None
-        if keys.persons:
-            persons = np.argsort(tracks)[np.searchsorted(np.sort(tracks), keys.persons.codes[rows])]
         places = None if joints is None or not keys.joints else joints[keys.joints.codes[rows]]
         sightings = Sightings(self.values.keypoints(rows), frames, times, persons, places)
         grid = sightings.arranged(1 if joints is None else len(joints))
@@ -160,24 +175,18 @@ class _Divider:
             if len(rows) == 1 and name_key(name) in SUMMARY_ROWS:
                 continue
             self._check_unknown(rows)
-            tracks, persons, people = np.zeros(1, int), 1, []
-            if keys.persons and keys.clock is not None:
-                codes, ids = keys.persons.codes[rows], keys.persons.values
-                tracks = np.array(sorted(np.unique(codes), key=lambda n: natural_key(ids[n])))
-                ranks = np.argsort(tracks)[np.searchsorted(np.sort(tracks), codes)]
-                persons, people = (
-                    places_of(keys.clock[rows], ranks).max() + 1,
-                    [ids[n] for n in tracks],
-                )
-            split = keys.splits and SPLITS.get(
-                name_key(keys.splits.values[keys.splits.codes[rows[0]]])
+            (tracks, people), persons = self._tracks(rows), 1
+            if tracks is not None and keys.clock is not None:
+                persons = int(places_of(keys.clock[rows], tracks).max()) + 1
+            split, label = (
+                own and own.values[own.codes[rows[0]]] for own in (keys.splits, keys.labels)
             )
-            label = keys.labels and label_text(keys.labels.values[keys.labels.codes[rows[0]]])
+            split, label = SPLITS.get(name_key(split or "")), label_text(label or "")
             lengths.append(len(rows) / (1 if joints is None else len(joints)) / persons)
             takes.append(
                 Take(
                     f"{origin}: {name}" if name else origin, form,
-                    partial(self._grid, rows, joints, tracks), name, int(persons), tuple(people),
+                    partial(self._grid, rows, joints), name, persons, people,
                     label=label or (keys.labels and self.options.between) or None,
                     splits=(split,) if split else (), tags=keys.tags_of(rows),
                 )
