@@ -1,4 +1,4 @@
-"""Each of the inputs in cases.zip, read as its note says. Three are in test_confidence.py."""
+"""Each of the inputs in cases.zip, read as its note says. Those about scoring are in other files."""
 
 import json
 

@@ -152,6 +152,10 @@ def test_each_tracked_person_is_labelled(model, run_folder, tmp_path):
     assert (
         sorted((s.person, s.prediction) for s in segments) == expected and timeline.finish() == []
     )
+    alone = [people["ann"][:1]] * 300
+    together = np.stack([own[:30] for own in people.values()], 1)
+    segments = timeline.extend([*alone, *together, np.empty((0, 20, 3))]) + timeline.finish()
+    assert {(s.person, s.start_frame >= 300) for s in segments} == {(0, True), (1, True)}
     rows = [[n, name, *pose.flat] for n, own in enumerate(frames) for name, pose in own.items()]
     names = ["frame", "track_id", *(f"{axis}{joint}" for joint in range(20) for axis in "xyz")]
     with (tmp_path / "a.csv").open("w") as file:

@@ -1,6 +1,6 @@
 """A timeline for a live feed. A model of one person keeps one for each person in view."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -23,7 +23,7 @@ class LiveTimeline:
     def _start(self) -> None:
         self._people: dict[Hashable, Timeline] = {}
         self._last_seen: dict[Hashable, tuple[int, tuple[int, ...]]] = {}
-        self._frames = 0
+        self._frames, self._follows_people = 0, False
 
     @property
     def current_by_person(self) -> dict[Hashable, Segment]:
@@ -36,9 +36,17 @@ class LiveTimeline:
         return max(self.current_by_person.values(), key=lambda now: now.confidence, default=None)
 
     def _is_of_people(self, frame: Any) -> bool:
-        if isinstance(frame, Mapping):
-            return True
-        return self._takes_one and np.ndim(frame) == 3 and len(frame) > 1
+        """From the first frame that is not of one lone person, all are."""
+        if isinstance(frame, Mapping) or (
+            self._takes_one and np.ndim(frame) == 3 and len(frame) != 1
+        ):
+            self._follows_people = True
+        return self._follows_people
+
+    def _counted(self, frames: Iterable[Any]) -> Iterator[Any]:
+        for frame in frames:
+            yield frame
+            self._frames += 1
 
     def feed(self, frame: Any) -> list[Segment]:
         """One frame: (joints, values), (persons, joints, values), or {track: (joints, values)}."""
@@ -47,11 +55,13 @@ class LiveTimeline:
     def extend(self, frames: Iterable[Any]) -> list[Segment]:
         segments = []
         for of_people, run in groupby(frames, self._is_of_people):
-            if not of_people:
-                segments += self._scene.extend(run)
-            for frame in run if of_people else ():
+            segments += (
+                self._scene.finish() if of_people else self._scene.extend(self._counted(run))
+            )
+            for frame in self._counted(run) if of_people else ():
+                poses = [frame] if not isinstance(frame, Mapping) and np.ndim(frame) == 2 else frame
                 segments += self._follow(
-                    frame if isinstance(frame, Mapping) else dict(enumerate(frame))
+                    poses if isinstance(poses, Mapping) else dict(enumerate(poses))
                 )
         return segments
 
@@ -75,7 +85,6 @@ class LiveTimeline:
             if self._frames - seen > self.delay:
                 segments += self._people.pop(person).finish()
                 del self._last_seen[person]
-        self._frames += 1
         return segments
 
     def finish(self) -> list[Segment]:

@@ -169,6 +169,8 @@ class Timeline:
 
     def finish(self) -> list[Segment]:
         """Ends the recording. The timeline is then ready for another."""
+        if not self._frames and not self._settled:
+            return []
         segments = [*self._advance(final=True), *self._close(self._settled)]
         self._start()
         return segments
