@@ -1,4 +1,4 @@
-"""Each of the inputs in cases.zip, read as its note says. Those about scoring are in other files."""
+"""The inputs in cases.zip, each read as its note says. Those about scoring are in other files."""
 
 import json
 
