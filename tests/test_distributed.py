@@ -191,7 +191,7 @@ def test_deepspeed_spreads_the_streams_too(launched, trained_by):
 
 
 def test_a_stream_that_fails_stops_the_others_after_their_checkpoints(tmp_path):
-    (tmp_path / "bone/metrics.jsonl").mkdir(parents=True)
+    (tmp_path / "bone/train.log").mkdir(parents=True)
     arguments = ["streams=joint,bone", "train.max_steps=null", "train.epochs=9999"]
     done = run(*launcher("ddp"), *SHORT, *arguments, f"out={tmp_path}", **ON_CPU, check=False)
     assert done.returncode and "Error: [Errno 21] Is a directory" in done.stderr
@@ -201,7 +201,7 @@ def test_a_stream_that_fails_stops_the_others_after_their_checkpoints(tmp_path):
 
 def test_a_failure_of_one_rank_alone_ends_the_launch(tmp_path):
     """Its partner is left waiting in a collective."""
-    (tmp_path / "joint/metrics.jsonl").mkdir(parents=True)
+    (tmp_path / "joint/train.log").mkdir(parents=True)
     done = run(*launcher("ddp"), *SHORT, f"out={tmp_path}", **ON_CPU, check=False)
     assert done.returncode and "Error: [Errno 21] Is a directory" in done.stderr
 

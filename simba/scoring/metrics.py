@@ -26,7 +26,8 @@ def wilson_interval(share: float, count: int) -> list[float]:
 def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
     """The mean gap between confidence and accuracy, over bins of confidence."""
     bins = np.minimum((confidences * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
-    return float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right))
+    # Rounded, because the last digits depend on how the clips were divided among ranks.
+    return round(float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right)), 4)
 
 
 def precision_and_recall(hits: int, answered: int, present: int) -> dict[str, float | None]:
