@@ -292,3 +292,9 @@ def test_rows_that_share_a_time_are_not_interleaved(tmp_path):
     pd.concat(people).sort_values("frame").to_csv(path, index=False)
     with pytest.raises(SimbaError, match="several rows for one frame"):
         simba.read(path)
+
+
+def test_arrays_in_either_memory_order(tmp_path):
+    np.save(tmp_path / "one.npy", np.asfortranarray(CLIP))
+    np.save(tmp_path / "many.npy", np.asfortranarray([CLIP, CLIP]))
+    assert [np.array_equal(clip.keypoints, CLIP) for clip in simba.read(tmp_path)] == [True] * 3

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from simba.data.clips import MAX_FRAMES, MAX_PERSONS
 from simba.data.description import Axis, needs_describing, picked
 from simba.data.folders_and_zips import File
 from simba.data.pending import Options
-from simba.data.readers.arrays import read_header, read_npy, without_trailing_zeros
+from simba.data.readers.arrays import npy_mapper, read_header, read_npy, without_trailing_zeros
 from simba.data.readers.column_names import SPLITS, label_text
 from simba.data.scratch import Kept, Scratch
 from simba.data.takes import COLUMNS, Form, Grid, Take
@@ -163,8 +164,8 @@ def _takes(
 def array_takes(file: File, labels: File | None, options: Options, scratch: Scratch) -> list[Take]:
     shape, given = shape_of(file), options.description
     axes = given.axes or _axes_of(shape, labels is not None)
-    if file.archive is None and "clip" in (axes or ()):
-        kept: Kept = partial(np.load, str(file), mmap_mode="r")
+    if file.archive is None and all(shape) and "clip" in (axes or ()):
+        kept = npy_mapper(Path(str(file)))
     else:
         kept = scratch.keep(read_npy(file.read()))
     if len(shape) == 2 and (
