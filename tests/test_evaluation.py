@@ -63,6 +63,13 @@ def test_windows_of_one_recording_stay_together(unpacked):
     assert "same people" in split.notes(dataset.catalogue, Selection())[0]
 
 
+def test_clips_that_share_frames_count_as_one_in_the_interval(unpacked, tmp_path):
+    data = f"data.path={unpacked('cases') / 'windows_of_one_recording/input'}"
+    results = simba.train("custom", *QUICK, data, f"out={tmp_path}")
+    assert results["clips"] == 16 and "count as 4" in results["notes"][-1]
+    assert results["top1_interval"] == metrics.wilson_interval(results["top1"], 4)
+
+
 def test_a_group_is_kept_in_prepared_data(tmp_path, write_class_folders):
     folder = write_class_folders(tmp_path / "clips", ["wave", "bow"], takes=5)
     assert (

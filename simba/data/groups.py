@@ -41,7 +41,11 @@ def _steps(keypoints: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def groups_of(dataset: Dataset, clips: np.ndarray, group: str | None) -> np.ndarray:
-    """Joins the clips of a group, copies, and clips that share frames. A group is known by the
+    return related(dataset, clips, group_names(dataset.catalogue, group))
+
+
+def related(dataset: Dataset, clips: np.ndarray, names: list[str] | None = None) -> np.ndarray:
+    """Joins the clips of one name, copies, and clips that share frames. A group is known by the
     least fingerprint among its clips, so no name or seed matters."""
     catalogue, leaders = dataset.catalogue, list(range(len(clips)))
 
@@ -59,7 +63,7 @@ def groups_of(dataset: Dataset, clips: np.ndarray, group: str | None) -> np.ndar
 
     places, prints = np.arange(len(clips)), catalogue.fingerprints[clips]
     join(prints, places)
-    if names := group_names(catalogue, group):
+    if names:
         own = np.array(names)[clips]
         join(own[own != ""], places[own != ""])
     weights = np.random.default_rng(0).integers(2**63, size=dataset.table[0].size, dtype=np.uint64)

@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from simba.data.clips import counted, name_key
 from simba.data.dataset import Dataset
+from simba.data.groups import related
 from simba.data.splits import Selection, Split, protocols
 from simba.errors import SimbaError
 from simba.scoring import metrics
@@ -88,10 +89,16 @@ def accuracies(
 
     predicted = metrics.answers(fused)
     unanswered = [dataset.catalogue.names[n] for n in clips[predicted == metrics.NO_ANSWER]]
+    independent = len(np.unique(related(dataset, clips)))
+    if 2 * independent <= len(clips):
+        notes = [
+            *notes,
+            f"The test clips overlap, and count as {independent}. data.folds tests more.",
+        ]
     tested = np.sort(dataset.catalogue.fingerprints[clips]).astype("<u8")
     return {
         **top1(fused),
-        "top1_interval": metrics.wilson_interval(float((predicted == labels).mean()), len(clips)),
+        "top1_interval": metrics.wilson_interval(float((predicted == labels).mean()), independent),
         "clips": len(clips),
         "clips_unseen": int(unseen.sum()),
         "calibration_error": metrics.calibration_error(fused.max(1), predicted == labels),
