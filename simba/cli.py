@@ -222,6 +222,7 @@ def evaluate(
     test: tuple[str, ...], timeline: bool, threshold: float | None, **settings: Any,
 ) -> None:  # fmt: skip
     """Measure a model's accuracy on labelled clips."""
+    from simba.data.clips import at_most
     from simba.data.opening import open_dataset
     from simba.scoring import evaluation
     from simba.scoring.model import CLIPS_DIAGNOSED
@@ -240,7 +241,7 @@ def evaluate(
     clips = evaluation.clips_to_test(model.card, dataset, split, test)
     evaluation.model_labels(model.card, dataset, clips)  # Refuses other classes before scoring.
     if options.description.check:
-        model.check([dataset[n].keypoints for n in clips[:: -(-len(clips) // CLIPS_DIAGNOSED)]])
+        model.check([dataset[n].keypoints for n in at_most(CLIPS_DIAGNOSED, clips)])
     scores = model.stream_scores((dataset[n].keypoints for n in clips), len(clips))
     results = evaluation.accuracies(model.card, dataset, clips, scores)
     if report:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from simba.data.clips import at_most
 from simba.data.dataset import Dataset
 from simba.data.sampling import Preprocessing, heading, mirrored_joints, sample, sideways_axis
 
@@ -12,13 +13,9 @@ AS_NEAR = 1.5  # Times the usual distance between a clip and the nearest of its 
 MOST_REPEATS = 10
 
 
-def _some(clips: np.ndarray) -> np.ndarray:
-    return clips[:: -(-len(clips) // CLIPS_COMPARED)]
-
-
 def direction_tells_classes(dataset: Dataset, clips: np.ndarray) -> bool:
     """True where two classes each face one way, and those are opposite, as in `walk left`."""
-    clips, layout = _some(clips), dataset.catalogue.signature.layout
+    clips, layout = at_most(CLIPS_COMPARED, clips), dataset.catalogue.signature.layout
     headings = np.array([heading(dataset.table[a:b], layout) for a, b in dataset.spans_of(clips)])
     labels = dataset.catalogue.labels[clips]
     means = np.array([headings[labels == label].mean(0) for label in np.unique(labels)])
@@ -28,7 +25,7 @@ def direction_tells_classes(dataset: Dataset, clips: np.ndarray) -> bool:
 
 def classes_tied_to_a_side(dataset: Dataset, clips: np.ndarray, how: Preprocessing) -> list[str]:
     """Those whose clips, in a mirror, mostly look like clips of one other class."""
-    clips, layout = _some(clips), dataset.catalogue.signature.layout
+    clips, layout = at_most(CLIPS_COMPARED, clips), dataset.catalogue.signature.layout
     brief = Preprocessing(frames=8, sampling="window", scaling="body", facing=how.facing)
     plain = sample(dataset.table, dataset.spans_of(clips), brief, layout)
     mirrored = plain[:, :, :, mirrored_joints(layout)]

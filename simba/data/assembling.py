@@ -15,6 +15,7 @@ from simba.data.clips import (
     MAX_PERSONS,
     Clip,
     Signature,
+    at_most,
     counted,
     name_key,
     natural_key,
@@ -68,7 +69,7 @@ def _joints_without_layout(form: Form, options: Options) -> tuple[str, ...]:
 
 def _survey(name: str, takes: Sequence[Take], options: Options) -> tuple[list[Reading], list[str]]:
     """Some of the takes, all read in one way; or else why none can be."""
-    sample = takes[:: -(-len(takes) // TAKES_SURVEYED)]
+    sample = at_most(TAKES_SURVEYED, takes)
     form = Counter(take.form for take in sample).most_common(1)[0][0]
     name = takes[0].origin if len(takes) == 1 else name
     try:

@@ -75,6 +75,11 @@ def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 'es' if thing.endswith('s') else 's'}"
 
 
+def at_most(count: int, items: Any) -> Any:
+    """Spread evenly over all of them."""
+    return items[:: -(-len(items) // count)]
+
+
 def name_key(name: str) -> str:
     """Equal for names that differ only in letter case, or in how their accents are encoded."""
     return unicodedata.normalize("NFC", name).casefold()

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from simba.data import adapting
-from simba.data.clips import BETWEEN_TAG, name_key
+from simba.data.clips import BETWEEN_TAG, at_most, name_key
 from simba.data.dataset import Dataset
 from simba.data.familiarity import Familiar
 from simba.data.groups import groups_of, hold_out
@@ -33,9 +33,10 @@ def _class_frames(dataset: Dataset, clips: np.ndarray, classes: tuple[str, ...])
     return tuple(int(np.median(own if len(own) else lengths)) for own in of_each)
 
 
-def _classes(dataset: Dataset, split: Split) -> tuple[str, ...]:
-    parts = split.train, split.test, split.validation
-    trained, tested, validated = (np.unique(dataset.catalogue.labels[part]) for part in parts)
+def _check_classes(dataset: Dataset, split: Split) -> None:
+    trained, tested = (
+        np.unique(dataset.catalogue.labels[part]) for part in (split.train, split.test)
+    )
     if len(trained) < 2:
         raise SimbaError(
             f"{dataset.name} has training clips of {len(trained)} class(es); 2 are the least."
@@ -46,12 +47,16 @@ def _classes(dataset: Dataset, split: Split) -> tuple[str, ...]:
         log.warning(
             "These classes have test clips but no training clips: %s.", ", ".join(untrained)
         )
-    return tuple(dataset.classes[label] for label in np.unique([*trained, *tested, *validated]))
+
+
+def _classes(dataset: Dataset, split: Split) -> tuple[str, ...]:
+    used = np.concatenate([split.train, split.test, split.validation])
+    return tuple(dataset.classes[label] for label in np.unique(dataset.catalogue.labels[used]))
 
 
 def clips_to_train(config: Config, dataset: Dataset, split: Split) -> Clips:
     train, late, catalogue = split.train, NO_CLIPS, dataset.catalogue
-    _classes(dataset, split)
+    _check_classes(dataset, split)
     if (share := config.train.calibration) and not len(split.validation):
         groups = groups_of(dataset, train, config.data.group)
         late = train[hold_out(catalogue, train, groups, min(share, MOST_LATE_CLIPS / len(train)))]
@@ -85,7 +90,7 @@ def adapted(config: Config, dataset: Dataset, clips: Clips) -> Config:
 
 def _familiar(config: Config, dataset: Dataset, clips: np.ndarray) -> Familiar:
     """With the turns and mirror images that training shows the network."""
-    spans = dataset.spans_of(clips[:: -(-len(clips) // FAMILIAR_CLIPS)])
+    spans = dataset.spans_of(at_most(FAMILIAR_CLIPS, clips))
     how = config.preprocess.model_copy(update={"frames": min(config.preprocess.frames, 24)})
     random, mirror = np.random.default_rng(0), [MIRRORED[config.train.mirror]] * len(spans)
     ways = None, Augmentation(config.train.rotation, [random] * len(spans), mirror)

@@ -12,6 +12,12 @@ from simba.scoring.timeline import Scorer, Segment, Timeline
 MAX_PEOPLE = 200
 
 
+def _by_person(frame: Any) -> Mapping[Hashable, Any]:
+    if isinstance(frame, Mapping):
+        return frame
+    return dict(enumerate([frame] if np.ndim(frame) == 2 else frame))
+
+
 class LiveTimeline:
     def __init__(self, model: Scorer, threshold: float, fps: float | None) -> None:
         self._settings, self._scene = (model, threshold, fps), Timeline(model, threshold, fps)
@@ -55,14 +61,12 @@ class LiveTimeline:
     def extend(self, frames: Iterable[Any]) -> list[Segment]:
         segments = []
         for of_people, run in groupby(frames, self._is_of_people):
-            segments += (
-                self._scene.finish() if of_people else self._scene.extend(self._counted(run))
-            )
-            for frame in self._counted(run) if of_people else ():
-                poses = [frame] if not isinstance(frame, Mapping) and np.ndim(frame) == 2 else frame
-                segments += self._follow(
-                    poses if isinstance(poses, Mapping) else dict(enumerate(poses))
-                )
+            if of_people:
+                segments += self._scene.finish()
+                for frame in self._counted(run):
+                    segments += self._follow(_by_person(frame))
+            else:
+                segments += self._scene.extend(self._counted(run))
         return segments
 
     def _follow(self, poses: Mapping[Hashable, Any]) -> list[Segment]:

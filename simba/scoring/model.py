@@ -81,13 +81,13 @@ class Model:
         if not hasattr(self.runtime, "embed"):
             raise SimbaError("An export has no embeddings. Load the run, or its .safetensors.")
         cleaned = (self.clean(clip, f"Clip {n}") for n, clip in enumerate(clips))
-        found = [self.runtime.embed(batch) for batch in self._sampled_batches(cleaned)]
+        found = [self.runtime.embed(batch) for batch in map(self.sample, self._batches(cleaned))]
         nothing = np.zeros((1, *self.card.input_shape), np.float32)
         return np.concatenate(found) if found else self.runtime.embed(nothing)[:0]
 
-    def _sampled_batches(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def _batches(self, clips: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
         waiting = iter(clips)
-        return map(self.sample, iter(lambda: list(islice(waiting, self.runtime.batch_size)), []))
+        return iter(lambda: list(islice(waiting, self.runtime.batch_size)), [])
 
     def timeline(self, threshold: float = THRESHOLD, fps: float | None = None) -> LiveTimeline:
         """Labels a recording that is fed to it frame by frame, at `fps` frames a second."""
@@ -122,10 +122,10 @@ class Model:
     def score_batches(self, clips: Iterable[np.ndarray], count: int | None) -> Iterator[np.ndarray]:
         """Holds a few batches at a time. `count` is the whole job's size, where it is known."""
         brief = count is not None and count <= BRIEF_JOB_CLIPS
-        waiting, known = iter(clips), deque[np.ndarray]()
+        known = deque[np.ndarray]()
 
         def batches() -> Iterator[Any]:
-            while own := list(islice(waiting, self.runtime.batch_size)):
+            for own in self._batches(clips):
                 batch, familiar = self.sample(own), self.card.familiar
                 fits = np.array([not has_odd_size(self.card, clip) for clip in own])
                 known.append(fits & familiar.admits(batch) if familiar else fits)

@@ -13,7 +13,7 @@ from typing import TextIO
 
 import numpy as np
 
-from simba.data.clips import Clip
+from simba.data.clips import Clip, at_most
 from simba.data.pending import PendingClips
 from simba.files import atomic_path, check_replaceable
 from simba.scoring.evaluation import unanswered_note
@@ -110,9 +110,7 @@ def write_segments(
             pieces = np.array_split(
                 clip.keypoints, -(-len(clip.keypoints) // max(model.card.class_frames))
             )
-            model.check(
-                [piece for piece in pieces[:: -(-len(pieces) // CLIPS_DIAGNOSED)] if piece.any()]
-            )
+            model.check([piece for piece in at_most(CLIPS_DIAGNOSED, pieces) if piece.any()])
         segments = model.segments(clip, threshold)
         if number == 0:
             timed = clip.rate is not None
