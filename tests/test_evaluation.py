@@ -138,9 +138,11 @@ def test_the_real_trackers_get_curves_and_results_offline(tmp_path):
     offline = {"WANDB_MODE": "offline", "MLFLOW_TRACKING_URI": (tmp_path / "mlruns").as_uri()}
     offline |= {f"WANDB_{kind}_DIR": str(tmp_path) for kind in ("CONFIG", "CACHE", "DATA")}
     settings = *QUICK, "train.max_steps=20", "track=wandb,mlflow", f"out={tmp_path}"
-    run(
-        sys.executable, "-m", "simba", "train", *settings, MLFLOW_ALLOW_FILE_STORE="true", **offline
+    script = (  # Curves are then sent during the run, as a long one's are.
+        "from simba import cli; from simba.running import tracking; "
+        "tracking.SECONDS_BETWEEN_UPDATES = 0.01; cli.main()"
     )
+    run(sys.executable, "-c", script, "train", *settings, MLFLOW_ALLOW_FILE_STORE="true", **offline)
     (sent,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
     assert all(key in sent.read_bytes() for key in (b"joint/loss", b"test/top1", b"train.lr"))
     (losses,) = tmp_path.glob("mlruns/*/*/metrics/joint/loss")

@@ -54,8 +54,10 @@ class Trackers:
     def _log(self, values: dict[str, Any], step: int | None = None) -> None:
         for tracker in self.started:
             try:
-                # Weights & Biases drops a step that is lower than one before, as a stream's may be.
-                tracker.log(values, step=None if tracker.name == "wandb" else step)
+                if tracker.name == "wandb":
+                    tracker.log(values)  # It drops a step that is lower than one before.
+                else:  # Left to itself, MLflow starts another run for each thread.
+                    tracker.log(values, step, run_id=tracker.tracker.info.run_id)
             except Exception as error:  # A server that is down must not end the training.
                 log.warning("%s missed an update: %s", tracker.name, error)
 
