@@ -29,8 +29,8 @@ def network(kind="simba"):
     return made
 
 
-def results(model):
-    logits = model(CLIPS)
+def results(model, clips=CLIPS):
+    logits = model(clips)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     gradients = torch.autograd.grad(logits.square().sum(), weights, materialize_grads=True)
     flat = (torch.cat([x.flatten() for x in part]) for part in (gradients, model.buffers()))
@@ -71,6 +71,55 @@ def test_fused_forms_are_the_default_and_compute_the_equations(
     monkeypatch.setattr(cpu._Passes, "forward", lambda *a: sums.append(a[3]) or forward(*a))
     assert difference_from_the_equations(lambda model: model.train(training), kind)[0] < 1e-9
     assert sum(side is not None for side in sums) == 2 * fused_sums
+
+
+def with_absent_persons(pattern):
+    clips = torch.randn(len(pattern), *CLIPS.shape[1:]).double()
+    return clips * torch.tensor(pattern)[:, None, :, None, None]
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("kind", ["simba", "shift_gcn"])
+@pytest.mark.parametrize(
+    ("pattern", "sequences"),
+    [([[1, 0], [1, 1], [1, 0], [1, 0]], 6), ([[0, 1], [0, 0], [1, 0], [0, 1], [1, 0]], 6)],
+)
+def test_an_absent_person_is_computed_once(kind, training, pattern, sequences, monkeypatch):
+    clips, model, seen = with_absent_persons(pattern), network(kind).train(training), set()
+    twin, forward = copy.deepcopy(model), cpu._Passes.forward
+    monkeypatch.setattr(cpu._Passes, "forward", lambda *a: seen.add(a[1].shape[3]) or forward(*a))
+    found = results(model, clips)
+    with use_kernels(False):
+        assert max(map(relative_error, found, results(twin, clips))) < 1e-9
+    assert seen == {sequences}
+
+
+def test_a_plain_norm_counts_copies_as_the_kernels_do():
+    layer, x, copies = norm.BatchNorm(2, 3), torch.randn(2, 3, 4, 2), torch.tensor([3, 1])
+    with norm.standing_for(copies):
+        found = layer(x)
+    torch.testing.assert_close(found, layer(x[..., [0, 0, 0, 1]])[..., 2:])
+
+
+@pytest.mark.parametrize("pattern", [[[1, 0]], [[0, 1], [1, 1], [1, 0]], [[0, 0]]])
+def test_scoring_remembers_an_absent_persons_features(pattern):
+    clips, model = with_absent_persons(pattern), network().eval().requires_grad_(False)
+    expected = copy.deepcopy(model)
+    model.freeze_for_scoring(torch.float64)
+    found = model(clips)
+    with use_kernels(False):
+        assert relative_error(found, expected(clips)) < 1e-9 and model._of_nobody is not None
+
+
+def test_absent_persons_stay_apart_for_dropout_hooks_and_saliency():
+    clips, model, widths = with_absent_persons([[1, 0]] * 3), network(), []
+    with model.layers[0].register_forward_hook(lambda _, x, y: widths.append(y.shape[3])):
+        model(clips)
+    assert widths == [6]
+    (saliency,) = torch.autograd.grad(model(clips.requires_grad_()).square().sum(), clips)
+    assert saliency[:, :, 1].flatten(1).any(1).all()
+    model.layers[0].middle = nn.Dropout()
+    assert fusing.is_stock(model.layers[1]) and not fusing.is_stock(model.layers)
 
 
 def doubled(_module, _inputs, output):

@@ -21,16 +21,23 @@ from simba.ops.shifts import kernels_for
 
 Equations = TypeVar("Equations", bound=Callable[..., Any])
 
-# A digest of the code that each fused form computes. After an edit the equations themselves run.
+# A digest of the code that each fast path computes. After an edit the equations themselves run.
 # To fuse them again, change `fused.py` to match; `tests/test_fusing.py` prints the new digests.
 TESTED = {
-    "BatchNorm.forward": "c65f94a6",
+    "BatchNorm._measured": "e9dd9ac8",
+    "BatchNorm.forward": "ba9241e6",
     "CausalConv.forward": "f8087d2f",
     "IntermediateMamba.add_normalised": "31242497",
+    "IntermediateMamba.forward": "0ce4f44b",
     "Layer.decode": "30b32f5f",
+    "Layer.forward": "d3610a6c",
     "Layer.output": "e8cc4e41",
+    "LearntShift.forward": "e3050275",
     "Mamba.branches": "56f5e3fd",
+    "Mamba.forward": "984bc1f6",
+    "PartitionGate.forward": "b24ff59b",
     "Pointwise.forward": "291913e8",
+    "Projection.forward": "a05df34f",
     "ShiftGcnLayer.forward": "eb7975e8",
     "Shortcut.forward": "aab95b54",
     "SpatialShift.forward": "771a5134",
@@ -76,6 +83,23 @@ def is_unhooked(module: nn.Module) -> bool:
 def computes(module: nn.Module, equations: str) -> bool:
     """Whether a fused form may skip the call of this module, and do as `equations` say."""
     return tested_name(type(module).forward) == equations and is_unhooked(module)
+
+
+def _is_tested(kind: type) -> bool:
+    own = [name for name in TESTED if name.startswith(f"{kind.__name__}.")]
+    methods = (getattr(kind, name.partition(".")[2], None) for name in own)
+    return bool(own) and kind.__module__.startswith("simba.") and all(map(tested_name, methods))
+
+
+def is_stock(*roots: nn.Module) -> bool:
+    """Whether they draw no random numbers, and mix a batch's sequences only in our norms."""
+    modules = [module for root in roots for module in root.modules()]
+    kinds = set(map(type, modules)) - {nn.Identity, nn.ModuleList, nn.RMSNorm, nn.Sequential}
+    return (
+        all(map(_is_tested, kinds))
+        and all(map(is_unhooked, modules))
+        and not _has_any_global_hook()
+    )
 
 
 def fusable(form: Callable[..., Any]) -> Callable[[Equations], Equations]:

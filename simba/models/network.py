@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from simba.layouts import Layout
+from simba.models.absent import with_known_features, with_one_copy
 from simba.models.architecture import Architecture
-from simba.ops.dispatch import activation_dtype
+from simba.models.fusing import is_stock
+from simba.ops.dispatch import activation_dtype, on_cpu_kernels
 from simba.ops.norm import BatchNorm
 
 
@@ -17,6 +19,9 @@ class SkeletonNetwork(nn.Module):
 
     `sizes` are the keys under `model` in a config.
     """
+
+    _frozen = False
+    _of_nobody: Tensor | None = None
 
     def __init__(
         self, *, layout: Layout, persons: int, coordinates: int, classes: int, **sizes: Any
@@ -39,15 +44,35 @@ class SkeletonNetwork(nn.Module):
         """It maps (channels, joints, frames, batch), where the batch has each clip's persons."""
         raise NotImplementedError
 
+    def freeze_for_scoring(self, dtype: torch.dtype) -> None:
+        self._frozen = is_stock(self.input_norm, self.layers)
+
+    def _sequences(self, x: Tensor) -> Tensor:
+        _, frames, persons, joints, coordinates = x.shape
+        x = x.permute(4, 3, 2, 1, 0).reshape(coordinates, joints * persons, frames, -1)
+        return self.input_norm(x).unflatten(1, (joints, persons)).permute(0, 1, 3, 4, 2).flatten(3)
+
+    def _pool(self, x: Tensor) -> Tensor:
+        y = self.layers(x.to(activation_dtype(x)).contiguous())
+        return y.flatten(1, 2).mean(1, dtype=x.dtype)
+
+    def _each_person(self, x: Tensor) -> Tensor:
+        """Gives (channels, clips * persons)."""
+        sequences = self._sequences(x)
+        if x.shape[2] > 1 and on_cpu_kernels(x) and not x.requires_grad:
+            absent = ~x.any(1).flatten(2).any(2)
+            if self._frozen and absent.any():
+                if self._of_nobody is None:
+                    self._of_nobody = self._pool(self._sequences(torch.zeros_like(x[:1])))
+                return with_known_features(self._pool, sequences, absent, self._of_nobody)
+            if absent.sum(0).max() > 1 and is_stock(self.input_norm, self.layers):
+                return with_one_copy(self._pool, sequences, absent)
+        return self._pool(sequences)
+
     def forward_features(self, x: Tensor) -> Tensor:
         """Gives (clips, channels)."""
-        (_, frames, persons, joints, _), dtype = x.shape, next(self.parameters()).dtype
-        x = self.stream(x.to(dtype)).permute(4, 3, 2, 1, 0)
-        x = self.input_norm(x.reshape(x.shape[0], joints * persons, frames, -1))
-        x = x.unflatten(1, (joints, persons)).permute(0, 1, 3, 4, 2).flatten(3)
-        x = self.layers(x.to(activation_dtype(x)).contiguous())
-        pooled = x.flatten(1, 2).mean(1, dtype=dtype)
-        return pooled.unflatten(1, (-1, persons)).mean(2).T
+        pooled = self._each_person(self.stream(x.to(next(self.parameters()).dtype)))
+        return pooled.unflatten(1, (-1, x.shape[2])).mean(2).T
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.forward_features(x)

@@ -19,6 +19,8 @@ BUCKET_VALUES = 25_000_000  # It holds the paper's models. DeepSpeed's default w
 
 def join_deepspeed(ranks: Ranks) -> None:
     """Every rank of a launch must call this, whether or not it gets a stream."""
+    # On a CPU it would first compile its own collectives for a minute, and a step has only a few.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed(torch.distributed.get_backend(ranks.group), verbose=False)
 
 

@@ -1,7 +1,9 @@
 """Batch norm for activations laid out as (channels, joints, frames, batch)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -13,6 +15,23 @@ from simba.ops.tracing import is_traced, node
 
 EPSILON = 1e-5
 MOMENTUM = 0.1
+
+_copies: ContextVar[tuple[int, ...] | None] = ContextVar("copies", default=None)
+
+
+@contextmanager
+def standing_for(copies: Tensor) -> Iterator[None]:
+    """On a CPU, each sequence then counts so many times. Its gradient is the sum of its copies'."""
+    token = _copies.set(tuple(copies.tolist()))
+    try:
+        yield
+    finally:
+        _copies.reset(token)
+
+
+def copies_of(x: Tensor) -> tuple[int, ...]:
+    """For each sequence."""
+    return _copies.get() or (1,) * x.shape[3]
 
 
 class BatchNorm(nn.Module):
@@ -46,7 +65,9 @@ class BatchNorm(nn.Module):
 
     def count(self, x: Tensor) -> int:
         """How many values share one mean, on all ranks together."""
-        return x.numel() // math.prod(self.shape) * self.sharing_ranks
+        return (
+            math.prod(x.shape[:3]) * sum(copies_of(x)) // math.prod(self.shape) * self.sharing_ranks
+        )
 
     def scale_and_offset(self) -> tuple[Tensor, Tensor]:
         """The norm with its running statistics, as `x * scale + offset`."""
@@ -59,6 +80,12 @@ class BatchNorm(nn.Module):
         if not self.training:
             scale, offset = self.scale_and_offset()
             return (x * scale + offset).to(x.dtype)
+        if not torch.compiler.is_compiling() and (copies := _copies.get()):
+            counts = torch.tensor(copies)
+            return self._measured(x.repeat_interleave(counts, 3))[..., counts.cumsum(0) - 1]
+        return self._measured(x)
+
+    def _measured(self, x: Tensor) -> Tensor:
         rows = widened(x).reshape(*self.weight.shape, -1)
         statistics = self.running_mean, self.running_var
         affine = self.weight, self.bias

@@ -1,6 +1,6 @@
 """The fused ops' passes on the Numba kernels."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from simba.ops.dispatch import KernelFunction
-from simba.ops.norm import BatchNorm
+from simba.ops.norm import BatchNorm, copies_of
 from simba.ops.numba_launch import as_array, launch
 from simba.ops.products import cpu_product, cpu_product_gradients
 from simba.ops.shifts import cpu_kernels as kernels
@@ -24,6 +24,11 @@ def _rows(x: Tensor) -> np.ndarray:
     """Of a contiguous tensor."""
     array = as_array(x)
     return array.reshape(array.shape[0], array.shape[1], -1)
+
+
+@lru_cache(64)
+def _row_of(copies: tuple[int, ...], frames: int, wide: bool) -> np.ndarray:
+    return np.tile(np.array(copies, np.float64 if wide else np.float32), frames)
 
 
 def _norm_arrays(norm: BatchNorm, x: Tensor) -> Norm:
@@ -99,14 +104,15 @@ class _Passes:
     def __init__(self, form: Form, norms: Norms, main: Tensor, pool: Pool | None) -> None:
         self.form, self.pool, self.batch = form, pool, main.shape[3] * form.slide
         self.norms = [_norm_arrays(norm, main) for norm in norms if norm is not None]
+        self.copies = _row_of(copies_of(main), main.shape[2], main.itemsize == 8)
 
     def _launch(self, kernel: Any, sums: list[np.ndarray], *arguments: Any) -> None:
         """Runs a kernel that fills `sums` and then uses them; in between, ranks add theirs up."""
         if self.pool is None or not sums:
-            return launch(kernel, kernels.SUM | kernels.APPLY, *arguments)
-        launch(kernel, kernels.SUM, *arguments)
+            return launch(kernel, kernels.SUM | kernels.APPLY, self.copies, *arguments)
+        launch(kernel, kernels.SUM, self.copies, *arguments)
         self.pool([torch.from_numpy(part) for part in sums])
-        launch(kernel, kernels.APPLY, *arguments)
+        launch(kernel, kernels.APPLY, self.copies, *arguments)
 
     def _frame_shift(self, norm: Norm) -> tuple[Norm, int, Any]:
         """A bias alone is followed by a ReLU."""

@@ -64,17 +64,19 @@ def _overlap(c: int, x: Array, batch: int) -> tuple[int, int, int]:
 
 
 @kernel
-def shift_frames(passes: int, x: Array, norm: Norm, batch: int, floor: Real, y: Array) -> None:
+def shift_frames(
+    passes: int, copies: Array, x: Array, norm: Norm, batch: int, floor: Real, y: Array
+) -> None:
     for c in prange(len(x)):
-        _shift_frames(np.intp(c), passes, x, norm, batch, floor, y)
+        _shift_frames(np.intp(c), passes, copies, x, norm, batch, floor, y)
 
 
 @helper
 def _shift_frames(
-    c: int, passes: int, x: Array, norm: Norm, batch: int, floor: Real, y: Array
+    c: int, passes: int, copies: Array, x: Array, norm: Norm, batch: int, floor: Real, y: Array
 ) -> None:
     if passes & SUM:
-        measure(norm, c, x, 0)
+        measure(norm, c, x, 0, copies)
     if not passes & APPLY:
         return
     track(norm, c)
@@ -91,15 +93,23 @@ def _shift_frames(
 
 @kernel
 def shift_frames_backward(
-    passes: int, x: Array, norm: Norm, batch: int, floor: Real, dy: Array, sums: Array, dx: Array
+    passes: int,
+    copies: Array,
+    x: Array,
+    norm: Norm,
+    batch: int,
+    floor: Real,
+    dy: Array,
+    sums: Array,
+    dx: Array,
 ) -> None:
     for c in prange(len(x)):
-        _shift_frames_backward(np.intp(c), passes, x, norm, batch, floor, dy, sums, dx)
+        _shift_frames_backward(np.intp(c), passes, copies, x, norm, batch, floor, dy, sums, dx)
 
 
 @helper
 def _shift_frames_backward(
-    c: int, passes: int, x: Array, norm: Norm, batch: int, floor: Real,
+    c: int, passes: int, copies: Array, x: Array, norm: Norm, batch: int, floor: Real,
     dy: Array, sums: Array, dx: Array,
 ) -> None:  # fmt: skip
     """Where the norm is only a bias, `x` is the forward's output, which is kept in any case."""
@@ -122,32 +132,34 @@ def _shift_frames_backward(
         for i in range(kept):
             centred, g = load(source[i]) - mean, load(grad[i])
             g = g if centred > floor else ZERO
-            target[i] = stored(dx, g * scale + centred * slope + level)
+            target[i] = stored(dx, g * scale + (centred * slope + level) * copies[i])
         unread = 0 if read else kept
         source, target = x[c, v, unread:], dx[c, v, unread:]
         for i in range(read + write):
-            target[i] = stored(dx, (load(source[i]) - mean) * slope + level)
+            target[i] = stored(dx, ((load(source[i]) - mean) * slope + level) * copies[i])
 
 
 @kernel
 def norm_add_relu(
-    passes: int, main: Array, main_norm: Norm, side: Array, side_norm: Norm, unshift: bool,
-    skip: Array, y: Array,
+    passes: int, copies: Array, main: Array, main_norm: Norm, side: Array, side_norm: Norm,
+    unshift: bool, skip: Array, y: Array,
 ) -> None:  # fmt: skip
     for c in prange(len(main)):
-        _norm_add_relu(np.intp(c), passes, main, main_norm, side, side_norm, unshift, skip, y)
+        _norm_add_relu(
+            np.intp(c), passes, copies, main, main_norm, side, side_norm, unshift, skip, y
+        )
 
 
 @helper
 def _norm_add_relu(
-    c: int, passes: int, main: Array, main_norm: Norm, side: Array, side_norm: Norm, unshift: bool,
-    skip: Array, y: Array,
+    c: int, passes: int, copies: Array, main: Array, main_norm: Norm, side: Array, side_norm: Norm,
+    unshift: bool, skip: Array, y: Array,
 ) -> None:  # fmt: skip
     joints, length = main.shape[1:]
     roll = c if unshift else 0
     if passes & SUM:
-        measure(main_norm, c, main, roll)
-        measure(side_norm, c, side, 0)
+        measure(main_norm, c, main, roll, copies)
+        measure(side_norm, c, side, 0, copies)
     if not passes & APPLY:
         return
     track(main_norm, c)
@@ -169,20 +181,20 @@ def _norm_add_relu(
 
 @kernel
 def norm_add_relu_backward(
-    passes: int, main: Array, main_norm: Norm, side: Array, side_norm: Norm, unshift: bool,
-    dy: Array, main_sums: Array, side_sums: Array, dmain: Array, dside: Array,
+    passes: int, copies: Array, main: Array, main_norm: Norm, side: Array, side_norm: Norm,
+    unshift: bool, dy: Array, main_sums: Array, side_sums: Array, dmain: Array, dside: Array,
 ) -> None:  # fmt: skip
     for c in prange(len(main)):
         _norm_add_relu_backward(
-            np.intp(c), passes, main, main_norm, side, side_norm, unshift,
+            np.intp(c), passes, copies, main, main_norm, side, side_norm, unshift,
             dy, main_sums, side_sums, dmain, dside,
         )  # fmt: skip
 
 
 @helper
 def _norm_add_relu_backward(
-    c: int, passes: int, main: Array, main_norm: Norm, side: Array, side_norm: Norm, unshift: bool,
-    dy: Array, main_sums: Array, side_sums: Array, dmain: Array, dside: Array,
+    c: int, passes: int, copies: Array, main: Array, main_norm: Norm, side: Array, side_norm: Norm,
+    unshift: bool, dy: Array, main_sums: Array, side_sums: Array, dmain: Array, dside: Array,
 ) -> None:  # fmt: skip
     joints, length = main.shape[1:]
     roll = c if unshift else 0
@@ -209,5 +221,5 @@ def _norm_add_relu_backward(
         for i in range(length):
             m_centred, s_centred, g = load(m[i]) - m_mean, load(s[i]) - s_mean, load(grad[i])
             g = g if m_centred * m_scale + s_centred * s_scale + bias > ZERO else ZERO
-            dm[i] = stored(dm, g * m_scale + m_centred * m_slope + m_level)
-            ds[i] = stored(ds, g * s_scale + s_centred * s_slope + s_level)
+            dm[i] = stored(dm, g * m_scale + (m_centred * m_slope + m_level) * copies[i])
+            ds[i] = stored(ds, g * s_scale + (s_centred * s_slope + s_level) * copies[i])

@@ -1,6 +1,7 @@
 """Batch norm's arithmetic inside the CPU kernels, one channel at a time.
 
-A row is one joint of one channel: all frames of all clips, contiguous in memory.
+A row is one joint of one channel: all frames of all clips, contiguous in memory. `copies` says
+how many times each of its values counts.
 """
 
 import math
@@ -27,11 +28,13 @@ class Norm(NamedTuple):
 
 
 @helper
-def measure(norm: Norm, c: int, x: Array, roll: int) -> None:
+def measure(norm: Norm, c: int, x: Array, roll: int, copies: Array) -> None:
     """Sums channel `c` into the norm's moments, reading joint v from row v - roll."""
     if norm.population == 0:
         return
-    joints, length = x.shape[1:]
+    (joints, length), count = x.shape[1:], ZERO
+    for i in range(length):
+        count += copies[i]
     for v in range(joints):
         row = x[c, (v - roll) % joints]
         # Summing around one of the values keeps a large mean from swamping the variance.
@@ -39,11 +42,11 @@ def measure(norm: Norm, c: int, x: Array, roll: int) -> None:
         total = squares = ZERO
         for i in range(length):
             value = load(row[i]) - pivot
-            total += value
-            squares += value * value
+            total += copies[i] * value
+            squares += copies[i] * value * value
         g, centre = min(v, norm.weight.shape[1] - 1), np.float64(pivot)
-        norm.moments[0, c, g] += total + length * centre
-        norm.moments[1, c, g] += squares + (2.0 * total + length * centre) * centre
+        norm.moments[0, c, g] += total + count * centre
+        norm.moments[1, c, g] += squares + (2.0 * total + count * centre) * centre
 
 
 @helper
@@ -92,7 +95,7 @@ def add_gradients(sums: Array, c: int, v: int, of_weight: Real, of_bias: Real) -
 def feedback(
     norm: Norm, sums: Array, c: int, v: int, scale: Real, inverse: Real
 ) -> tuple[Real, Real]:
-    """The gradient that reaches x through the statistics is `slope * (x - mean) + level`."""
+    """Through the statistics, each copy gets the gradient `slope * (x - mean) + level`."""
     real = norm.bias.dtype.type
     if norm.population == 0:
         return real(ZERO), real(ZERO)
