@@ -15,7 +15,7 @@ from benchmarks.shapes import SHAPES
 
 TASKS = ("train", "score", "scan", "commands", "whole-run")
 # One clip, the paper's batch and an awkward one. On a CPU the NTU baseline needs 0.9 GB a clip.
-BATCHES = {"cpu": {"ntu": (1, 8, 11)}, "cuda": {"ntu": (1, 64, 37)}}
+BATCHES = {"cpu": {"ntu": (1, 8, 11), "ntu_mix": (1, 10, 15)}, "cuda": {"ntu": (1, 64, 37)}}
 USUAL_BATCHES = (1, 16, 37)
 PEERS = {
     "cpu": ("baseline-bf16", "baseline-compiled", "simba", "simba-fp32", "simba-onnx"),
@@ -33,7 +33,7 @@ def show(rows: list[dict]) -> None:
     "--model",
     "models",
     multiple=True,
-    default=["nw_ucla", "ntu", "small"],
+    default=["nw_ucla", "ntu", "ntu_mix", "small"],
     type=click.Choice(SHAPES),
 )
 @click.option("--batch", "batches", multiple=True, type=int)

@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from simba.settings import TrainSettings
 from simba.storage.card import MODEL_FILE
 from simba.storage.weights import save_tensors
 
+CHECKED_UPDATES = 3
 LEARNING_RATE = 1e-4  # Small, so that repeated steps on one batch stay well-behaved.
 # The GPU peer has mamba-ssm's scan or, where that is not installed, ours.
 _PEERS_SCAN = (
@@ -44,7 +47,7 @@ class Trial:
         torch.manual_seed(0)
         clips = self.shape.clips(self.batch)
         stream = DeriveStream("joint", self.shape.card().signature.layout.parents)
-        ours, _ = self.shape.twins(stream(clips))
+        ours, _ = self.shape.twins(stream(clips), gain=0.1)
         save_tensors(self.folder / MODEL_FILE, ours.state_dict(), self.shape.card())
         torch.save(clips, self.folder / "clips.pt")
 
@@ -53,11 +56,14 @@ class Trial:
         return torch.load(self.folder / "clips.pt"), labels
 
 
-Step = Callable[[], np.ndarray]
-"""Gives the loss in training, and the logits in scoring."""
+class Steps(NamedTuple):
+    checked: Callable[[], np.ndarray]
+    """On the trial's batch as it is. It gives the loss in training, and the logits in scoring."""
+    timed: Callable[[], object]
+    """Simba's also samples its clips, which the baseline is spared."""
 
 
-def baseline(trial: Trial, precision: str, compiled: bool, scan_kernel: bool = False) -> Step:
+def baseline(trial: Trial, precision: str, compiled: bool, scan_kernel: bool = False) -> Steps:
     simba.keep_freed_memory()  # Or its page faults would flatter us.
     model = trial.shape.plain()
     model.load_state_dict(load_file(trial.folder / MODEL_FILE))
@@ -91,39 +97,42 @@ def baseline(trial: Trial, precision: str, compiled: bool, scan_kernel: bool = F
         with torch.inference_mode():
             return logits().cpu().numpy()
 
-    return train if trial.task == "train" else score
+    return Steps(train, train) if trial.task == "train" else Steps(score, score)
 
 
-def _scorer(trial: Trial, path: Path, **options: str) -> Step:
+def _scorer(trial: Trial, path: Path, **options: str) -> Steps:
     simba.keep_freed_memory(FOR_SCORING)  # As the command line does.
-    runtime, clips = simba.load(path, **options).runtime, trial.batch_and_labels()[0].numpy()
-    return lambda: logits_of(runtime, clips)[:, 0]
+    model, clips = simba.load(path, **options), trial.batch_and_labels()[0].numpy()
+    return Steps(lambda: logits_of(model.runtime, clips)[:, 0], lambda: model.predict(clips))
 
 
-def ours(trial: Trial, precision: str) -> Step:
-    path = trial.folder / MODEL_FILE
+def ours(trial: Trial, precision: str) -> Steps:
+    path, device = trial.folder / MODEL_FILE, torch.device(trial.device)
     if trial.task == "score":
         return _scorer(trial, path, precision=precision, device=trial.device)
+    from simba.training.batches import Batches, Clips
     from simba.training.engine import Engine
     from simba.training.ranks import Ranks
 
     simba.keep_freed_memory()
-    clips, labels = trial.batch_and_labels()
-    network, settings = (
-        simba.load_network(path),
-        TrainSettings(precision=precision, batch_size=trial.batch),
+    (clips, labels), steps = trial.batch_and_labels(), count()
+    train, ranks = TrainSettings(precision=precision, batch_size=trial.batch), Ranks(device)
+    engine = Engine(simba.load_network(path), ranks, train)
+    card, dataset = trial.shape.card(train), trial.shape.dataset(trial.batch)
+    batches = Batches(dataset, Clips(np.arange(trial.batch)), card, ranks)
+    return Steps(
+        lambda: engine.step(clips.to(device), labels, LEARNING_RATE)[0].cpu().numpy(),
+        lambda: engine.step(*batches.at(next(steps)), LEARNING_RATE).cpu(),
     )
-    engine = Engine(network, Ranks(torch.device(trial.device)), settings)
-    return lambda: engine.step(clips.to(trial.device), labels, LEARNING_RATE)[0].cpu().numpy()
 
 
-def onnx_runtime(trial: Trial) -> Step:
+def onnx_runtime(trial: Trial) -> Steps:
     from simba.deploy.onnx.export import export_onnx
 
     return _scorer(trial, export_onnx(trial.folder / MODEL_FILE, trial.folder / "model.onnx"))
 
 
-CONTENDERS: dict[str, Callable[[Trial], Step]] = {
+CONTENDERS: dict[str, Callable[[Trial], Steps]] = {
     "baseline": lambda trial: baseline(trial, "fp32", compiled=False),
     "baseline-bf16": lambda trial: baseline(trial, "bf16", compiled=False),
     "baseline-compiled": lambda trial: baseline(trial, "bf16", compiled=True),
@@ -134,23 +143,23 @@ CONTENDERS: dict[str, Callable[[Trial], Step]] = {
 }
 SCORING_ONLY = ("simba-onnx",)
 
-_step: Step
+_steps: Steps
 
 
 def start(name: str, trial: Trial) -> np.ndarray:
-    """Builds this process's contender, and gives its first result."""
-    global _step
-    _step = CONTENDERS[name](trial)
-    first = _step()
-    for _ in range(3 if trial.device == "cuda" else 1):
-        _step()
-    return first
+    """Builds this process's contender. Gives its logits, or its loss around each of some updates."""
+    global _steps
+    _steps = CONTENDERS[name](trial)
+    results = [_steps.checked() for _ in range(CHECKED_UPDATES + 1 if trial.task == "train" else 1)]
+    for _ in range(4 if trial.device == "cuda" else 1):
+        _steps.timed()
+    return np.array(results)
 
 
 def seconds_per_step(at_least: float) -> float:
     started, steps = time.perf_counter(), 0
     while not steps or time.perf_counter() - started < at_least:
-        _step()
+        _steps.timed()
         steps += 1
     return (time.perf_counter() - started) / steps
 

@@ -1,5 +1,6 @@
 """Times Simba and the baseline in turn, with the same weights and clips."""
 
+import operator
 import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +17,8 @@ from benchmarks import contenders
 from benchmarks.shapes import SHAPES
 
 SECONDS_PER_TURN = 0.5
-FP32_AGREEMENT, BF16_AGREEMENT = 1e-3, 0.25  # Untrained, a deep network magnifies rounding.
+# Of the logits or the losses, and of how far the updates lower the loss.
+FP32_AGREEMENT, BF16_AGREEMENT = (1e-4, 1e-2), (2e-2, 1e-1)
 
 
 def hardware(device: str) -> str:
@@ -24,6 +26,19 @@ def hardware(device: str) -> str:
         return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
     kind = torch.backends.cpu.get_cpu_capability()
     return f"{os.cpu_count()} CPU cores ({kind}), torch {torch.__version__}"
+
+
+def _difference(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.abs(found - expected).max() / np.abs(expected).max())
+
+
+def check_agreement(name: str, found: np.ndarray, expected: np.ndarray, exact: bool) -> float:
+    errors = [_difference(found, expected)]
+    if found.ndim == 1:
+        errors.append(_difference(found[0] - found[-1], expected[0] - expected[-1]))
+    if not all(map(operator.lt, errors, FP32_AGREEMENT if exact else BF16_AGREEMENT)):
+        raise AssertionError(f"{name} differs from the baseline by {errors}")
+    return errors[0]
 
 
 def measure(
@@ -53,10 +68,8 @@ def measure(
     rows, expected = [], outputs[names[0]]
     for name in names:
         rates = [turn[name] for turn in turns]
-        error = float(np.abs(outputs[name] - expected).max() / np.abs(expected).max())
         exact = names[0] == "baseline" and name.endswith(("fp32", "onnx"))
-        if not error < (FP32_AGREEMENT if exact else BF16_AGREEMENT):
-            raise AssertionError(f"{name} differs from {names[0]} by {error:.1e}")
+        error = check_agreement(name, outputs[name], expected, exact)
         rows.append({
             "model": model, "task": task, "batch": batch, "implementation": name,
             "clips/s": round(median(rates), 1), "range": f"{min(rates):.1f} - {max(rates):.1f}",

@@ -42,6 +42,7 @@ class Command(click.Command):
         )  # fmt: skip
 
     def invoke(self, ctx: click.Context) -> Any:
+        process.spare_old_objects()
         # A rank that waits for another must die of SIGTERM at once, so training has its own ways.
         ending = nullcontext if self.name in ("train", "slurm") else process.unwinding_on_sigterm
         try:

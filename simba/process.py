@@ -1,6 +1,8 @@
 """Changes to the whole process. The command line makes them; the library only when it is asked."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import platform
 import signal
@@ -35,6 +37,12 @@ def keep_freed_memory(up_to: int = FOR_TRAINING) -> None:
         # NumPy asks for huge pages for a large array. Untouched and freed, it leaves them to torch.
         with suppress(MemoryError):
             np.empty(max(0, up_to - 2 * _THREAD_HEAP_BYTES), np.uint8)
+
+
+def spare_old_objects() -> None:
+    """Searching torch's modules for garbage, as they load and at exit, takes over a second."""
+    gc.set_threshold(2000, 10, 1000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager
