@@ -147,7 +147,7 @@ _steps: Steps
 
 
 def start(name: str, trial: Trial) -> np.ndarray:
-    """Builds this process's contender. Gives its logits, or its loss around each of some updates."""
+    """Builds this process's contender. Gives its logits, or its losses over some updates."""
     global _steps
     _steps = CONTENDERS[name](trial)
     results = [_steps.checked() for _ in range(CHECKED_UPDATES + 1 if trial.task == "train" else 1)]

@@ -64,7 +64,7 @@ class Shape:
             preprocess=Preprocessing(frames=self.frames), model=self.sizes, body_size=1,
             least_motion=0, class_frames=(self.frames,) * self.classes,
             poses=Poses.of(clips), familiar=familiar,
-            training=TrainingRecord(train=train, seed=0, selection={}, data="").model_dump() if train else {},
+            training=TrainingRecord(train=train, seed=0).model_dump() if train else {},
         )  # fmt: skip
 
     def dataset(self, count: int) -> Dataset:

@@ -85,6 +85,9 @@ def computes(module: nn.Module, equations: str) -> bool:
     return tested_name(type(module).forward) == equations and is_unhooked(module)
 
 
+_PLAIN = {nn.Identity, nn.Linear, nn.ModuleList, nn.RMSNorm, nn.Sequential}
+
+
 def _is_tested(kind: type) -> bool:
     own = [name for name in TESTED if name.startswith(f"{kind.__name__}.")]
     methods = (getattr(kind, name.partition(".")[2], None) for name in own)
@@ -94,7 +97,7 @@ def _is_tested(kind: type) -> bool:
 def is_stock(*roots: nn.Module) -> bool:
     """Whether they draw no random numbers, and mix a batch's sequences only in our norms."""
     modules = [module for root in roots for module in root.modules()]
-    kinds = set(map(type, modules)) - {nn.Identity, nn.ModuleList, nn.RMSNorm, nn.Sequential}
+    kinds = set(map(type, modules)) - _PLAIN
     return (
         all(map(_is_tested, kinds))
         and all(map(is_unhooked, modules))

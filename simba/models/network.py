@@ -1,5 +1,6 @@
 """What Simba and Shift-GCN share: the stream, an input norm, their layers, and a linear head."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,9 +10,17 @@ from torch import Tensor, nn
 from simba.layouts import Layout
 from simba.models.absent import with_known_features, with_one_copy
 from simba.models.architecture import Architecture
-from simba.models.fusing import is_stock
-from simba.ops.dispatch import activation_dtype, on_cpu_kernels
+from simba.models.fusing import is_stock, is_unhooked
+from simba.ops.cpu_graph import Replaying
+from simba.ops.dispatch import activation_dtype, on_cpu_kernels, recorder
 from simba.ops.norm import BatchNorm
+
+MOST_REPLAYED_VALUES = 2**21  # In a training activation. With more, Python's share is small.
+
+
+def _absent(clips: Tensor) -> Tensor:
+    """Gives (clips, persons)."""
+    return ~clips.any(1).flatten(2).any(2)
 
 
 class SkeletonNetwork(nn.Module):
@@ -20,7 +29,7 @@ class SkeletonNetwork(nn.Module):
     `sizes` are the keys under `model` in a config.
     """
 
-    _frozen = False
+    _scoring: Replaying | None = None
     _of_nobody: Tensor | None = None
 
     def __init__(
@@ -45,7 +54,17 @@ class SkeletonNetwork(nn.Module):
         raise NotImplementedError
 
     def freeze_for_scoring(self, dtype: torch.dtype) -> None:
-        self._frozen = is_stock(self.input_norm, self.layers)
+        if is_stock(self.input_norm, self.layers):
+            self._scoring = Replaying()
+
+    def is_stock(self) -> bool:
+        ours = type(self).__module__.startswith("simba.") and is_unhooked(self)
+        return ours and is_stock(self.input_norm, self.layers, self.head)
+
+    def repays_replaying(self, clips: Tensor, at_once: int) -> bool:
+        """For a training batch. A replay cannot leave absent persons out."""
+        small = max(self.widths()) * at_once * clips[0, ..., 0].numel() <= MOST_REPLAYED_VALUES
+        return small and on_cpu_kernels(clips) and not _absent(clips).any()
 
     def _sequences(self, x: Tensor) -> Tensor:
         _, frames, persons, joints, coordinates = x.shape
@@ -58,16 +77,19 @@ class SkeletonNetwork(nn.Module):
 
     def _each_person(self, x: Tensor) -> Tensor:
         """Gives (channels, clips * persons)."""
-        sequences = self._sequences(x)
-        if x.shape[2] > 1 and on_cpu_kernels(x) and not x.requires_grad:
-            absent = ~x.any(1).flatten(2).any(2)
-            if self._frozen and absent.any():
+        sequences, pool = self._sequences(x), self._pool
+        if not on_cpu_kernels(x) or x.requires_grad or recorder.get():
+            return pool(sequences)
+        if self._scoring:
+            pool = partial(self._scoring, self._pool)
+        if x.shape[2] > 1 and (absent := _absent(x)).any():
+            if self._scoring:
                 if self._of_nobody is None:
                     self._of_nobody = self._pool(self._sequences(torch.zeros_like(x[:1])))
-                return with_known_features(self._pool, sequences, absent, self._of_nobody)
+                return with_known_features(pool, sequences, absent, self._of_nobody)
             if absent.sum(0).max() > 1 and is_stock(self.input_norm, self.layers):
-                return with_one_copy(self._pool, sequences, absent)
-        return self._pool(sequences)
+                return with_one_copy(pool, sequences, absent)
+        return pool(sequences)
 
     def forward_features(self, x: Tensor) -> Tensor:
         """Gives (clips, channels)."""

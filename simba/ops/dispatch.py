@@ -16,6 +16,8 @@ from torch.autograd.function import FunctionCtx, once_differentiable
 log = logging.getLogger(__name__)
 
 _kernels = ContextVar("kernels", default=True)
+recorder: ContextVar[Any] = ContextVar("recorder", default=None)
+"""Set while `cpu_graph` records, for the kernels that torch does not see."""
 _forked = _numba_is_lost = False
 
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from simba.ops.dispatch import recorder
+
 _one_at_a_time = threading.Lock()
 _local = threading.local()
 
@@ -37,3 +39,5 @@ def launch(kernel: Callable[..., None], *arguments: Any) -> None:
         _use_threads(threads)
     with _local.guard:
         kernel(*arrays)
+    if record := recorder.get():
+        record.note(launch, kernel, *arrays)

@@ -2,13 +2,16 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from simba.models.creating import is_capturable
+from simba.models.network import SkeletonNetwork
 from simba.ops import hardware
+from simba.ops.cpu_graph import Replaying
 from simba.ops.cuda_graph import CudaGraph, has_graphs
 from simba.ops.dispatch import widened
 from simba.settings import TrainSettings
@@ -49,6 +52,9 @@ class Engine:
         self.optimizer = build_optimizer(network, train, fused)
         self._prepare_optimizer()
         self._graph: CudaGraph[tuple[Tensor, Tensor]] | None = None
+        stock = isinstance(network, SkeletonNetwork) and network.is_stock()
+        replays = stock and ranks.norm_group is None and not self.scaler.is_enabled()
+        self._replaying = Replaying() if replays else None
 
     def _prepare_optimizer(self) -> None:
         create_state(self.optimizer, STATE_KEYS[self.train.optimizer])
@@ -80,6 +86,9 @@ class Engine:
         return totals
 
     def _own_share(self, clips: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        network: Any = self.network
+        if self._replaying and network.repays_replaying(clips, self.share.sizes[0]):
+            return self._replaying(self._pieces, clips, labels)
         if self._graph is None and self._capturable and has_graphs(clips.device):
             with restoring(self._buffers):
                 self._graph = CudaGraph(self._pieces, clips, labels)
@@ -132,4 +141,4 @@ class Engine:
 
     def close(self) -> None:
         """NCCL cannot shut down while a graph holds its collectives."""
-        self._graph = None
+        self._graph = self._replaying = None

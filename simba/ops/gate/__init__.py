@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from simba.ops.dispatch import on_gpu_kernels, widened
+from simba.ops.dispatch import on_cpu_kernels, on_gpu_kernels, widened
 from simba.ops.gate import reference
 
 
@@ -12,6 +12,10 @@ def blend_with_parts(x: Tensor, weight: Tensor, per_part: Tensor, members: Tenso
     `x` is (channels, joints, length), `weight` (channels, 1), `per_part` (channels, parts, length),
     and `members` is (joints, parts), with a single 1 in each row.
     """
+    if on_cpu_kernels(x):
+        from simba.ops.gate import cpu
+
+        return cpu.blend_with_parts(x, widened(weight), per_part, members)
     if on_gpu_kernels(x):
         from simba.ops.gate import gpu
 

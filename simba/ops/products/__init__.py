@@ -11,16 +11,19 @@ from simba.ops.tracing import is_traced, node
 
 _USUAL_ROWS = 64  # A hint; any number of rows works.
 _ALIGNMENT = 8  # cuBLAS's fastest half-precision kernels need each row to start on a multiple.
+# Torch sends fp32 products to MKL, which leaves AMD's AVX-512 unused. oneDNN is slower to call.
+_HAS_WIDE_VECTORS = torch.backends.mkl.is_available() and torch.cpu._is_avx512_supported()
+_LEAST_FOR_ONEDNN = 2**20  # Multiplications.
 
 
 def cpu_product(left: Tensor, right: Tensor) -> Tensor:
     """For two matrices of one type, outside autograd."""
-    # torch sends fp32 products to MKL, which on AMD is less than half as fast as oneDNN.
-    if right.dtype == torch.float32 and torch.backends.mkl.is_available():
+    large = len(left) * right.numel() >= _LEAST_FOR_ONEDNN
+    if _HAS_WIDE_VECTORS and large and right.dtype == torch.float32:
         if not right.T.is_contiguous():
             right = right.contiguous()  # With gaps between its rows it would be 1000 times slower.
         return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
-    return left @ right
+    return torch.mm(left, right)
 
 
 def cpu_product_gradients(left: Tensor, right: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +81,7 @@ class GpuProduct(KernelFunction):
 def product(left: Tensor, right: Tensor, activation: Tensor) -> Tensor:
     """`left @ right` for two matrices, in the type that `activation` gets."""
     if left.dtype == right.dtype == torch.bfloat16 and not torch.is_grad_enabled():
-        return left @ right  # Scoring's usual case, which one clip would feel.
+        return torch.mm(left, right)  # Scoring's usual case, which one clip would feel.
     dtype = activation_dtype(activation)
     if on_cpu_kernels(activation):
         return _CpuProduct.run(left, right, dtype)

@@ -31,6 +31,11 @@ def _row_of(copies: tuple[int, ...], frames: int, wide: bool) -> np.ndarray:
     return np.tile(np.array(copies, np.float64 if wide else np.float32), frames)
 
 
+def _zeros(shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
+    """Two sums for each place. Torch makes them, so that a replay clears them again."""
+    return torch.zeros(2, *shape, dtype=dtype).numpy()
+
+
 def _norm_arrays(norm: BatchNorm, x: Tensor) -> Norm:
     if not norm.frozen:
         return _views(norm, x)
@@ -43,7 +48,7 @@ def _norm_arrays(norm: BatchNorm, x: Tensor) -> Norm:
 def _views(norm: BatchNorm, x: Tensor) -> Norm:
     tensors = norm.weight, norm.bias, norm.running_mean, norm.running_var
     weight, bias, mean, var = map(as_array, tensors)
-    moments = np.zeros((2, *weight.shape) if norm.training else (2, 0, 0))
+    moments = _zeros(weight.shape if norm.training else (0, 0), torch.float64)
     return Norm(weight, bias, mean, var, moments, norm.count(x) if norm.training else 0)
 
 
@@ -59,7 +64,7 @@ def _bias_only(bias: np.ndarray) -> Norm:
 
 
 def _gradient_sums(norm: Norm) -> np.ndarray:
-    return np.zeros((2, *norm.bias.shape), norm.bias.dtype)
+    return _zeros(norm.bias.shape, torch.float64 if norm.bias.itemsize == 8 else torch.float32)
 
 
 def _shifted(x: Tensor, scale: Tensor) -> Tensor:
