@@ -10,7 +10,7 @@ import torch
 from tabulate import tabulate
 
 from benchmarks import command_line, scan_timing, speed
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, SCORING_ONLY
 from benchmarks.shapes import SHAPES
 
 TASKS = ("train", "score", "scan", "commands", "whole-run")
@@ -18,7 +18,7 @@ TASKS = ("train", "score", "scan", "commands", "whole-run")
 BATCHES = {"cpu": {"ntu": (1, 8, 11), "ntu_mix": (1, 10, 15)}, "cuda": {"ntu": (1, 64, 37)}}
 USUAL_BATCHES = (1, 16, 37)
 PEERS = {
-    "cpu": ("baseline-bf16", "baseline-compiled", "simba", "simba-fp32", "simba-onnx"),
+    "cpu": ("baseline-bf16", "baseline-compiled", "simba", "simba-fp32", *SCORING_ONLY),
     "cuda": ("gpu-peer", "simba", "simba-fp32"),
 }
 

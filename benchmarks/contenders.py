@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -126,10 +127,16 @@ def ours(trial: Trial, precision: str) -> Steps:
     )
 
 
-def onnx_runtime(trial: Trial) -> Steps:
-    from simba.deploy.onnx.export import export_onnx
+def onnx_runtime(trial: Trial, precision: str) -> Steps:
+    from simba.deploy.onnx import quantising
 
-    return _scorer(trial, export_onnx(trial.folder / MODEL_FILE, trial.folder / "model.onnx"))
+    path, options = trial.folder / f"{precision}.onnx", {}
+    if precision == "int8":
+        options["clips"] = trial.shape.clips(quantising.FEWEST_CLIPS).numpy()
+    # An untrained model has close calls. Its logits are checked instead.
+    with patch.object(quantising, "LEAST_AGREEMENT", 0):
+        simba.export(trial.folder / MODEL_FILE, path, precision=precision, **options)
+    return _scorer(trial, path)
 
 
 CONTENDERS: dict[str, Callable[[Trial], Steps]] = {
@@ -139,9 +146,10 @@ CONTENDERS: dict[str, Callable[[Trial], Steps]] = {
     "gpu-peer": lambda trial: baseline(trial, "bf16", compiled=True, scan_kernel=True),
     "simba": lambda trial: ours(trial, "auto"),
     "simba-fp32": lambda trial: ours(trial, "fp32"),
-    "simba-onnx": onnx_runtime,
+    "simba-onnx": lambda trial: onnx_runtime(trial, "fp32"),
+    "simba-int8": lambda trial: onnx_runtime(trial, "int8"),
 }
-SCORING_ONLY = ("simba-onnx",)
+SCORING_ONLY = ("simba-onnx", "simba-int8")
 
 _steps: Steps
 

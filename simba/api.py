@@ -41,7 +41,7 @@ def export(
     model: PathLike, out: PathLike, *, precision: str = "fp32",
     streams: Sequence[str] | None = None, **options: Any,
 ) -> Path:  # fmt: skip
-    """Writes an `.onnx` or an `.engine`. They also take `raw`, or `batch_size` and `plugin`."""
+    """An `.onnx` also takes `raw` and `clips`, and an `.engine` `batch_size` and `plugin`."""
     path, target = Path(model).expanduser(), Path(out).expanduser()
     streams = streams.split(",") if isinstance(streams, str) else streams
     if target.suffix not in (".onnx", ".engine"):

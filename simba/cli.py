@@ -322,13 +322,14 @@ export.command_class = Command
 export_options = _options(
     click.argument("path", type=_PATH, metavar="MODEL"),
     click.option("--out", type=_PATH, help="The file to write; by default beside the model."),
-    click.option("--precision", type=click.Choice(["fp32", "fp16"]), default="fp32"),
     streams_option,
 )
 
 
 @export.command("onnx")
 @export_options
+@click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32")
+@click.option("--clips", metavar="DATA", help="For int8: real clips that set and check it.")
 @click.option("--raw", is_flag=True, help="Take one clip as it was recorded, of any length.")
 def to_onnx(**settings: Any) -> None:
     """Write a stream, or a run with its fusion, as one ONNX file."""
@@ -340,6 +341,7 @@ def to_onnx(**settings: Any) -> None:
 
 @export.command("trt")
 @export_options
+@click.option("--precision", type=click.Choice(["fp32", "fp16"]), default="fp32")
 @click.option("--batch-size", type=click.IntRange(1, 4096), default=64, show_default=True)
 @click.option("--plugin/--no-plugin", default=True, help="Our scan kernel, or standard operators.")
 def to_trt(**settings: Any) -> None:

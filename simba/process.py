@@ -1,6 +1,5 @@
 """Changes to the whole process. The command line makes them; the library only when it is asked."""
 
-import atexit
 import ctypes
 import gc
 import logging
@@ -40,9 +39,8 @@ def keep_freed_memory(up_to: int = FOR_TRAINING) -> None:
 
 
 def spare_old_objects() -> None:
-    """Searching torch's modules for garbage, as they load and at exit, takes over a second."""
+    """Searching torch's modules for garbage, again and again as they load, takes a second."""
     gc.set_threshold(2000, 10, 1000)
-    atexit.register(gc.freeze)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from simba.ops.tracing import DOMAIN
 NORM, AFFINE, MIX, SCAN = (
     f"{DOMAIN}::{name}" for name in ("Norm", "Affine", "MixChannels", "SelectiveScan")
 )
+INT8_MIX, INT8_LINEAR = f"{DOMAIN}::Int8MixChannels", f"{DOMAIN}::Int8Linear"
 
 
 class Op(NamedTuple):

@@ -13,7 +13,7 @@ from simba.models.streams import DeriveStream
 from simba.ops.conv.onnx import causal_conv
 from simba.ops.norm.onnx import affine
 from simba.ops.onnx_builder import OPSET, Builder, Value
-from simba.ops.products.onnx import mix_channels
+from simba.ops.products.onnx import int8_linear, int8_mix_channels, mix_channels
 from simba.ops.scan.onnx import selective_scan
 from simba.ops.shifts.onnx import shift_frames, shift_joints
 from simba.ops.streams.onnx import derive_stream
@@ -28,6 +28,8 @@ MAX_WEIGHT_BYTES = 2 * 10**9  # What one ONNX file can hold.
 FORMS: dict[str, Callable[..., str]] = {
     "Affine": affine,
     "CausalConv": causal_conv,
+    "Int8Linear": int8_linear,
+    "Int8MixChannels": int8_mix_channels,
     "MixChannels": mix_channels,
     "SelectiveScan": selective_scan,
     "ShiftFrames": shift_frames,
@@ -35,7 +37,7 @@ FORMS: dict[str, Callable[..., str]] = {
 }
 
 
-def _write_ops(g: Builder, ops: list[Op], names: dict[str, str]) -> str:
+def write_ops(g: Builder, ops: list[Op], names: dict[str, str]) -> str:
     """`names` gives each traced value's name in the model. Gives the last result's."""
     for kind, traced, outputs, attributes in ops:
         inputs = [x._replace(name=names[x.name]) if isinstance(x, Value) else x for x in traced]
@@ -64,9 +66,13 @@ def model_of(g: Builder, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) 
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, own[name]) for name in own]
         for own in (inputs, outputs)
     )
+    domains = sorted({DOMAIN, *(node.domain for node in nodes)} - {""})
     return helper.make_model(
         helper.make_graph(nodes[::-1], "simba", given, found, weights),
-        opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)],
+        opset_imports=[
+            helper.make_opsetid("", OPSET),
+            *(helper.make_opsetid(d, 1) for d in domains),
+        ],
         functions=list(g.functions.values()),
         ir_version=IR_VERSION,
         producer_name=PRODUCER,
@@ -84,7 +90,7 @@ def write_model(streams: Sequence[tuple[Value, list[Op]]], card: Card, raw: bool
         how = DeriveStream(stream, card.signature.layout.parents)
         parts = [derive_stream(g, clips, o.numpy(), r.numpy(), m) for o, r, m in how.arguments()]
         derived = g("Concat", *parts, axis=4) if len(parts) > 1 else parts[0]
-        logits.append(g("Unsqueeze", _write_ops(g, ops, {given.name: derived}), [1]))
+        logits.append(g("Unsqueeze", write_ops(g, ops, {given.name: derived}), [1]))
     stacked = g("Concat", *logits, axis=1)
     results = {PROBABILITIES: around.probabilities(g, card, clips.name, stacked), LOGITS: stacked}
     for output, name in results.items():
