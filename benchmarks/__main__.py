@@ -9,11 +9,11 @@ import click
 import torch
 from tabulate import tabulate
 
-from benchmarks import command_line, scan_timing, speed
+from benchmarks import command_line, features, scan_timing, speed
 from benchmarks.contenders import CONTENDERS, SCORING_ONLY
 from benchmarks.shapes import SHAPES
 
-TASKS = ("train", "score", "scan", "commands", "whole-run")
+TASKS = ("train", "score", "scan", "commands", "whole-run", "features")
 # One clip, the paper's batch and an awkward one. On a CPU the NTU baseline needs 0.9 GB a clip.
 BATCHES = {"cpu": {"ntu": (1, 8, 11), "ntu_mix": (1, 10, 15)}, "cuda": {"ntu": (1, 64, 37)}}
 USUAL_BATCHES = (1, 16, 37)
@@ -58,6 +58,8 @@ def main(tasks, models, batches, names, rounds, device) -> None:
         show(command_line.scoring())
     if "whole-run" in tasks:
         show(command_line.training(device, rounds))
+    if "features" in tasks:
+        show(features.measure())
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from benchmarks import plain_model
 from benchmarks.shapes import Shape
 from simba.models.streams import DeriveStream
 from simba.ops import hardware, scan
+from simba.ops.cpu_graph import CALLS_BEFORE_RECORDING
 from simba.process import FOR_SCORING
 from simba.scoring.runtime import logits_of
 from simba.settings import TrainSettings
@@ -159,7 +160,9 @@ def start(name: str, trial: Trial) -> np.ndarray:
     global _steps
     _steps = CONTENDERS[name](trial)
     results = [_steps.checked() for _ in range(CHECKED_UPDATES + 1 if trial.task == "train" else 1)]
-    for _ in range(4 if trial.device == "cuda" else 1):
+    for _ in range(
+        CALLS_BEFORE_RECORDING + 1 if name.startswith("simba") or trial.device == "cuda" else 1
+    ):
         _steps.timed()
     return np.array(results)
 

@@ -2,12 +2,13 @@
 # Joints, persons, coordinates and classes come from the data. Give data.path.
 recipe: tuned
 streams: [joint, all]
-preprocess: {frames: 24, facing: true}
-model: {channels: 48, mamba_width: 40, layers: 3}
+preprocess: {frames: 16, facing: true}
+model: {channels: 72, mamba_width: 40, layers: 2}
 train:
   epochs: null  # More for more classes and clips.
   passes: null  # As many as make 50 steps an epoch.
   warmup_epochs: 3
+  weight_decay: 0.5
   rotation: tilt
   mirror: auto
   balance: true

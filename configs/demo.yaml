@@ -3,6 +3,7 @@ base: custom
 streams: [joint, bone, joint_motion, bone_motion]
 data:
   path: builtin:synthetic
+preprocess: {frames: 24}
 model: {channels: 36, mamba_width: 80, layers: 2}
 train:
   epochs: 20

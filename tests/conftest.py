@@ -17,9 +17,13 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files start first, so that both workers end together."""
-    slowest = "test_slurm", "test_distributed", "test_benchmarks"
-    items.sort(key=lambda item: item.path.stem not in slowest)
+    """The slowest files start early, so that both workers end together.
+
+    Before them, one worker compiles the kernels, which many ranks would otherwise do at once.
+    """
+    first = "test_replaying", "test_gpu_path", "test_slurm", "test_distributed", "test_benchmarks"
+    places = {name: place for place, name in enumerate(first)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(first)))
 
 
 @pytest.fixture(autouse=True)

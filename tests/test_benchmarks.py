@@ -1,16 +1,21 @@
 """The measuring scripts still run. No time is asserted."""
 
 import json
+import shutil
 import sys
 import sysconfig
 import venv
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 from benchmarks.gpu_check import run_apart
 from benchmarks.gpu_checks import CHECKS
+from benchmarks.speed import check_agreement
 from simba.storage.reading import read_card
-from tests.support import TINY, require, run
+from tests.support import ROOT, TINY, require, run
 
 # Those that a GPU machine lacks, and this checkout's own installation.
 ABSENT = (
@@ -41,13 +46,28 @@ def test_the_packed_gpu_check_passes_away_from_the_checkout(tmp_path):
     python = python_of_a_gpu_machine(tmp_path / "machine")
     for name in ("simba", "deepspeed", "pydantic", "platformdirs"):
         assert run(python, "-c", f"import {name}", cwd=tmp_path, check=False).returncode
-    run(python, "pack", "--rehearse", cwd=tmp_path, SIMBA_TEST_DATA="nowhere")
+    for kernel in ROOT.glob("simba/**/*.nb?"):  # Or it would compile them all again.
+        (place := tmp_path / "pack" / kernel.parent.relative_to(ROOT)).mkdir(exist_ok=True)
+        shutil.copy(kernel, place)
+    repeats = ["train_speed_nw_ucla", "score_speed_ntu"]  # A rehearsal has one size for both.
+    options = "--rehearse", *(f"--leave-out={name}" for name in repeats)
+    run(python, "pack", *options, cwd=tmp_path, SIMBA_TEST_DATA="nowhere")
     results = json.loads((tmp_path / "gpu_check.json").read_text())
     statuses = {name: check["status"] for name, check in results["checks"].items()}
     assert statuses == {name: "passed" for name in CHECKS if name not in results["left out"]}
-    assert results["left out"] == ["tensorrt", "onnx_runtime"]
+    assert set(results["left out"]) == {"tensorrt", "onnx_runtime", *repeats}
     speeds = results["checks"]["score_speed_nw_ucla"]["result"]
     assert [row["implementation"] for row in speeds] == ["baseline", "simba"]
+
+
+@pytest.mark.parametrize(
+    "found", [[[1.0, -1.03]], [2.0, 2.0, 2.0], [2.0, 1.995, 1.99], [2.0, np.nan, 1.98]]
+)
+def test_the_benchmark_notices_other_logits_and_other_updates(found):
+    expected = np.array([[1.0, -1.0]] if np.ndim(found) == 2 else [2.0, 1.99, 1.98])
+    assert check_agreement("simba", 1.01 * expected, expected, exact=False) < 0.011
+    with pytest.raises(AssertionError, match="differs"):
+        check_agreement("simba", np.array(found), expected, exact=False)
 
 
 def test_a_check_that_is_late_or_cannot_run_has_failed(tmp_path, monkeypatch):

@@ -95,6 +95,11 @@ def test_calibration_undoes_a_wrong_scale(scale):
     assert calibration_error(fused.max(1), fused.argmax(1) == labels) < 0.03
 
 
+def test_with_few_clips_the_power_stays_near_the_expected_one():
+    few = HeldOut(labels=[0], logits=[[9, 0]], expected_power=1.3)
+    assert best_sharpness([few]) == pytest.approx(1.3, rel=0.03)
+
+
 def test_the_clips_that_calibrate_have_not_been_trained_on_by_then(trained, monkeypatch):
     config, dataset = load_config(["demo", "train.epochs=4"]), simba.read(SYNTHETIC)
     split = Split.choose(dataset, config.data)

@@ -32,7 +32,8 @@ def early(monkeypatch):
     [
         (TINY, {"precision": "fp32", "optimizer": "adamw", "label_smoothing": 0.1}),
         (PAIRS, {"precision": "bf16", "accumulate": 2, "sharpness_radius": 1}),
-        (SHIFT_GCN, {"precision": "fp64"}),
+        (PAIRS, {"precision": "fp64"}),
+        (SHIFT_GCN, {"precision": "fp32"}),
     ],
 )
 def test_training(shape, settings):

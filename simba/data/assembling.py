@@ -146,7 +146,7 @@ class _Reader:
     def clip(self, take: Take, label: int | None, check_bones: bool) -> Clip:
         reading, grid = self.reading(take, check_bones)
         keypoints = reading.keypoints(self.signature)
-        if self.options.description.check and not take.form.trimmed:
+        if self.options.description.check and not take.form.is_a_motion:
             _check_is_a_motion(keypoints)
         fps, has_times = self.options.fps, len(grid.values) == len(keypoints)
         seconds = seconds_of(grid.times) if has_times and not fps else None
@@ -159,7 +159,9 @@ class _Reader:
         """With its edges trimmed and a row for each frame, so that it can be cut."""
         (way, values, frames, _), grid = self.reading(take, check_bones=True)
         size = values[0, 0].size
-        form = Form(size, (way.columns,), len(way.layout.joints), way.layout.joints, trimmed=True)
+        form = Form(
+            size, (way.columns,), len(way.layout.joints), way.layout.joints, is_a_motion=True
+        )
         times = None if way.order == "rows" else grid.times
         return form, Grid(values.reshape(len(values), -1, size), frames, times)
 

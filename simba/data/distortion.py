@@ -6,6 +6,8 @@ from numpy.random import Generator
 PIECES, LOG_SPEED, CROP = 4, 0.5, 0.15
 SHEAR = 0.2
 JOINT_OFFSET, JITTER = 0.03, 0.05  # In body sizes.
+# In a picture, small differences are all there is of depth, and the camera is nearly level.
+STRENGTH = {2: 1 / 3, 3: 1}  # By the number of coordinates.
 
 
 def warped_times(frames: int, random: Generator) -> np.ndarray:
@@ -18,10 +20,12 @@ def warped_times(frames: int, random: Generator) -> np.ndarray:
 
 def shear(coordinates: int, random: Generator) -> np.ndarray:
     """A matrix that stretches and slants the body, but never mirrors it."""
-    return np.eye(coordinates) + random.uniform(-SHEAR, SHEAR, (coordinates, coordinates))
+    slant = random.uniform(-SHEAR, SHEAR, (coordinates, coordinates))
+    return np.eye(coordinates) + STRENGTH[coordinates] * slant
 
 
 def joint_noise(frames: int, joints: int, coordinates: int, random: Generator) -> np.ndarray:
     """Each joint sits a little off for the whole clip, and trembles from frame to frame."""
     offset = random.normal(0, JOINT_OFFSET, (joints, coordinates))
-    return offset + random.normal(0, random.uniform(0, JITTER), (frames, 1, joints, coordinates))
+    jitter = random.normal(0, random.uniform(0, JITTER), (frames, 1, joints, coordinates))
+    return STRENGTH[coordinates] * (offset + jitter)

@@ -95,7 +95,9 @@ def _rotation(
     if not random or kind == "none":
         return np.eye(coordinates)
     if coordinates == 2:
-        return _turn(2, random.uniform(-TILT_RADIANS, TILT_RADIANS))[:2, :2]
+        return _turn(2, distortion.STRENGTH[2] * random.uniform(-TILT_RADIANS, TILT_RADIANS))[
+            :2, :2
+        ]
     if kind == "tilt":
         x, y, z = random.uniform(-TILT_RADIANS, TILT_RADIANS, 3)
         return _turn(0, x) @ _turn(1, y) @ _turn(2, z)

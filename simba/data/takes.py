@@ -35,7 +35,7 @@ class Form:
     """Nothing names the columns, so those at the edges may be counters, or empty."""
     sparse: bool = False
     """A joint that was never detected may be left out."""
-    trimmed: bool = False
+    is_a_motion: bool = False
     """The format is one of clips, whose rows need not be checked for being stills."""
     notes: tuple[str, ...] = ()
 

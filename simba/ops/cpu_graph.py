@@ -25,7 +25,7 @@ MOST_GRAPHS = 16
 
 aten = torch.ops.aten
 _ALLOCATING = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
-_WITH_OUT = {aten.mm.default: aten.mm.out, aten.add.Tensor: aten.add.out}
+_COPYING = {aten.clone, aten.contiguous, aten.to, aten._to_copy}
 
 
 class _Blocks(threading.local):
@@ -41,6 +41,12 @@ _blocks = _Blocks()
 def _storages(tree: Any) -> set[int]:
     tensors = (x for x in tree_leaves(tree) if isinstance(x, Tensor) and not x.is_mkldnn)
     return {x.untyped_storage().data_ptr() for x in tensors}
+
+
+def _over(block: np.ndarray, like: Tensor) -> Tensor:
+    storage = torch.from_numpy(block).untyped_storage()
+    empty = torch.empty(0, dtype=like.dtype)
+    return empty.set_(storage, like.storage_offset(), like.shape, like.stride())
 
 
 def _copy_results(operator: Any, arguments: Any, options: Any, places: list[Any]) -> None:
@@ -75,21 +81,15 @@ class _Recorder(TorchDispatchMode):
         weakref.finalize(lease := self._blocks[address][:size], self._free.append, address)
         return lease
 
-    def moved(self, x: Tensor, copy: bool = True) -> Tensor:
-        if not x.numel():
-            return x
-        storage = torch.from_numpy(self._lease(x.untyped_storage().nbytes())).untyped_storage()
-        moved = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
-        return moved.copy_(x) if copy else moved
+    def moved(self, x: Tensor) -> Tensor:
+        moved = _over(self._lease(max(1, x.untyped_storage().nbytes())), x)
+        return moved if x.is_meta else moved.copy_(x)
 
     def fixed(self, x: Any) -> Any:
         """The same memory, without the hold on its block."""
         if isinstance(x, Tensor) and not x.is_mkldnn:
-            block = self._blocks.get(start := x.untyped_storage().data_ptr())
-            if block is None or not start:
-                return x
-            storage = torch.from_numpy(block).untyped_storage()
-            return x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
+            block = self._blocks.get(x.untyped_storage().data_ptr())
+            return x if block is None else _over(block, x)
         if isinstance(x, np.ndarray):
             address = x.ctypes.data
             for start, block in self._blocks.items():
@@ -111,15 +111,23 @@ class _Recorder(TorchDispatchMode):
                 return operator._op_dk(torch.DispatchKey.CPU, *arguments, **options)
         if torch.Tag.data_dependent_output in operator.tags:
             raise RuntimeError(f"A replay would repeat what Python did with {operator} this time.")
+        # Passing tensors between the recording's small objects would fragment the heap.
+        if operator.overloadpacket in _ALLOCATING:
+            return self.moved(operator(*arguments, **options | {"device": "meta"}))
+        if operator is aten.mm.default:
+            left, right = arguments
+            place = self.moved(left.new_empty(len(left), right.shape[1], device="meta"))
+            self.note(torch.mm, left, right, out=place)
+            return torch.mm(left, right, out=place)
         results = operator(*arguments, **options)
         if operator._schema.is_mutable:
             self.note(operator, *arguments, **options)
-        elif operator.overloadpacket in _ALLOCATING:
-            results = self.moved(results, copy=False)
         elif _storages(results) - _storages((arguments, options)):  # A view needs no replaying.
             results = tree_map_only(Tensor, self.moved, results)
-            if operator in _WITH_OUT:
-                self.note(_WITH_OUT[operator], *arguments, **options, out=results)
+            if operator.overloadpacket in _COPYING:
+                self.note(Tensor.copy_, results, arguments[0])
+            elif operator is aten.add.Tensor:
+                self.note(torch.add, *arguments, **options, out=results)
             else:
                 self.note(_copy_results, operator, arguments, options, tree_leaves(results))
         return results

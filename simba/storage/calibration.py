@@ -17,6 +17,8 @@ class HeldOut(Record):
 
     labels: tuple[int, ...]
     logits: tuple[tuple[float, ...], ...]
+    expected_power: float = 1
+    """Where the prior is centred."""
 
 
 def softmax(logits: Any) -> Any:
@@ -40,4 +42,5 @@ def best_sharpness(streams: Sequence[HeldOut | None]) -> float:
     scores = softmax(np.array([own.logits for own in known]).swapaxes(0, 1))
     right = np.arange(len(scores)), np.array(known[0].labels)
     losses = [-np.log(fuse(scores, power)[right] + 1e-12).sum() for power in POWERS]
-    return round(float(POWERS[(losses + np.log(POWERS) ** 2 / 2 / PRIOR_SPREAD**2).argmin()]), 4)
+    prior = np.log(POWERS / known[0].expected_power) ** 2 / 2 / PRIOR_SPREAD**2
+    return round(float(POWERS[(losses + prior).argmin()]), 4)

@@ -11,6 +11,7 @@ from simba.storage.calibration import HeldOut, softmax
 from simba.storage.card import Card
 
 MOST_KEPT_LOGITS = 20_000
+POWER_PER_SMOOTHING = 3  # Smoothed labels make a network too modest.
 
 
 def logits_of(
@@ -41,10 +42,12 @@ def validation_figures(logits: np.ndarray, labels: np.ndarray) -> dict[str, floa
     }
 
 
-def for_the_card(logits: np.ndarray, labels: np.ndarray) -> HeldOut | None:
+def for_the_card(logits: np.ndarray, labels: np.ndarray, smoothing: float) -> HeldOut | None:
     if not np.isfinite(logits).all():
         return None
     some = slice(None, None, -(-logits.size // MOST_KEPT_LOGITS))
     return HeldOut(
-        labels=labels[some].tolist(), logits=logits[some].astype(float).round(2).tolist()
+        labels=labels[some].tolist(),
+        logits=logits[some].astype(float).round(2).tolist(),
+        expected_power=1 + POWER_PER_SMOOTHING * smoothing,
     )

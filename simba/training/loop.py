@@ -156,9 +156,10 @@ class StreamTrainer:
                 clips,
                 batches.share.sizes[0],
             )
-            progress.held_out = for_the_card(logits, batches.labels[clips])
+            labels, smoothing = batches.labels[clips], self.config.train.label_smoothing
+            progress.held_out = for_the_card(logits, labels, smoothing)
             if validates:
-                progress.history[-1] |= validation_figures(logits, batches.labels[clips])
+                progress.history[-1] |= validation_figures(logits, labels)
 
     def _on_main(self, writing: Callable[[], None]) -> None:
         def checked() -> None:

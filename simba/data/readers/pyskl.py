@@ -33,7 +33,7 @@ def _take(path: Path, entry: dict[str, Any], splits: dict[str, list[str]]) -> Ta
     columns = {2: ("xy",), 3: ("xyc", "xyz"), 4: ("xyzc",)}[size]
     if scores is not None:
         columns = (f"{'xyz'[:size]}c",)
-    form = Form(joints * len(columns[0]), columns, joints, trimmed=True)
+    form = Form(joints * len(columns[0]), columns, joints, is_a_motion=True)
     return Take(
         f"{path}: {name}", form, partial(_grid, values, scores), name, persons,
         label=label_from(entry.get("label")), splits=tuple(splits[name]),

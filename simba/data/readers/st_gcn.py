@@ -48,7 +48,7 @@ def _form(clips: np.ndarray, options: Options) -> Form:
     columns = options.columns or ("xyc" if size == 3 and plausible(values, "xyc") else "xyz"[:size])
     scaled = columns == "xyc" and np.abs(np.nan_to_num(values[..., :2])).max() <= WITHIN_THE_IMAGE
     return Form(
-        joints * size, (columns,), joints, trimmed=True,
+        joints * size, (columns,), joints, is_a_motion=True,
         normalisation="scaled to the image" if scaled else None,
     )  # fmt: skip
 
