@@ -3,7 +3,7 @@
 python -m benchmarks.confidence runs/final
 """
 
-import json
+from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -11,6 +11,8 @@ import numpy as np
 from tabulate import tabulate
 
 import simba
+from simba.data.clips import at_most
+from simba.scoring.metrics import NO_ANSWER, answers, calibration_error
 
 RANDOM = np.random.default_rng(0)
 FAULTS = {
@@ -23,22 +25,36 @@ FAULTS = {
 MOST_CLIPS = 200
 
 
+def _confidences(model, dataset) -> list[np.ndarray]:
+    """Which test clips are right, their confidences (0 for no answer), and each fault's."""
+    tested = dataset.catalogue.splits["test"]
+    clips = [dataset[n].keypoints for n in tested]
+    real, some = model.fuse(model.stream_scores(clips)), at_most(MOST_CLIPS, clips)
+    spoilt = (
+        model.fuse(model.stream_scores(spoil(clip).astype(np.float32) for clip in some)).max(1)
+        for spoil in FAULTS.values()
+    )
+    found = answers(real)
+    return [found == dataset.catalogue.labels[tested], real.max(1) * (found != NO_ANSWER), *spoilt]
+
+
 @click.command(help=__doc__)
 @click.argument("out", type=click.Path(path_type=Path))
 def main(out: Path) -> None:
-    rows = []
+    of_each_set = defaultdict(list)
     for path in sorted(out.glob("*/results.json")):
-        results, name = json.loads(path.read_text()), path.parent.name
-        dataset = simba.read(out / f"data/{name.rpartition('_seed')[0]}.simba")
-        tested = dataset.catalogue.splits["test"]
-        clips = [dataset[n].keypoints for n in tested[:: -(-len(tested) // MOST_CLIPS)]]
-        model, row = simba.load(path.parent), [len(results["unanswered"]) / results["clips"]]
-        for spoil in FAULTS.values():
-            scores = model.stream_scores(spoil(clip).astype(np.float32) for clip in clips)
-            row.append((model.fuse(scores).max(1) > 0.5).mean())
-        rows.append([name, *(100 * share for share in row), 100 * results["calibration_error"]])
+        name, _, seed = path.parent.name.rpartition("_seed")
+        dataset = simba.read(out / f"data/{name}.simba")
+        of_each_set[name[:-1], seed].append(_confidences(simba.load(path.parent), dataset))
+    rows = defaultdict(list)
+    for (name, _), folds in of_each_set.items():
+        # A fold of fifty clips would show mostly noise, so the folds are pooled.
+        right, real, *spoilt = map(np.concatenate, zip(*folds, strict=True))
+        confident = [(own > 0.5).mean() for own in spoilt]
+        rows[name].append([(real == 0).mean(), *confident, calibration_error(real, right)])
     headers = ["%", "real, unanswered", *FAULTS, "calibration error"]
-    print(tabulate(rows, headers, floatfmt=".1f"))
+    means = [[name, *100 * np.mean(seeds, 0)] for name, seeds in rows.items()]
+    print(tabulate(means, headers, floatfmt=".1f"))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from simba.storage.card import MODEL_FILE
 from simba.storage.weights import save_tensors
 
 CHECKED_UPDATES = 3
-LEARNING_RATE = 1e-4  # Small, so that repeated steps on one batch stay well-behaved.
+LEARNING_RATE = 1e-3  # Steps on one batch stay well-behaved, and lower its loss beyond rounding.
 # The GPU peer has mamba-ssm's scan or, where that is not installed, ours.
 _PEERS_SCAN = (
     torch.compiler.disable(scan.mamba_ssm.selective_scan)

@@ -16,6 +16,8 @@ from simba.running.launch import join_launch, leave_launch
 from simba.training.batches import Batches
 from tests import cuda_graph_stand_in
 
+COUNTED = "fp32", "four pieces", "sharp-pieces", "unequal"
+
 
 def count_the_second_step(monkeypatch, path):
     """From one batch being asked for to the next. The profiler sees DeepSpeed's collectives too."""
@@ -46,11 +48,7 @@ with log_to_standard_error():
         ):
             if name == "graphs":
                 cuda_graph_stand_in.install(patches)
-            if (
-                everyone.is_main
-                and config.train.precision != "fp16"
-                and config.streams == ("joint",)
-            ):
+            if everyone.is_main and name in COUNTED:
                 count_the_second_step(patches, Path(config.out, "collectives.json"))
             run.train(config, everyone)
 leave_launch()

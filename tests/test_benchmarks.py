@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks import ablations
 from benchmarks.gpu_check import run_apart
 from benchmarks.gpu_checks import CHECKS
 from benchmarks.speed import check_agreement
 from simba.storage.reading import read_card
-from tests.support import ROOT, TINY, require, run
+from tests.support import ROOT, TINY, cli, require, run
 
 # Those that a GPU machine lacks, and this checkout's own installation.
 ABSENT = (
@@ -79,9 +80,10 @@ def test_a_check_that_is_late_or_cannot_run_has_failed(tmp_path, monkeypatch):
     assert outcome["status"] == "failed" and "No Triton here" in outcome["result"]
 
 
-def test_the_ablations_tabulate_each_variants_run(tmp_path):
+def test_the_ablations_tabulate_each_variants_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(ablations, "simba", lambda *arguments, **_: cli(*arguments).stdout)
     options = ["--seeds=1", "--epochs=1", f"--out={tmp_path}"]
-    run(sys.executable, "-m", "benchmarks.ablations", *options, "demo", *TINY, "train.max_steps=2")
+    ablations.main([*options, "demo", *TINY, "train.max_steps=2"], standalone_mode=False)
     rows = [line.split("|")[1:3] for line in (tmp_path / "table.md").read_text().splitlines()[2:]]
     table = {name.strip(): float(top1) for name, top1 in rows}
     assert len(table) == 7

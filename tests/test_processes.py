@@ -12,10 +12,10 @@ import pytest
 from simba.running.processes import FEWEST_STEPS
 from tests.support import TINY, assert_same_weights, environment, require, run, saved_step, weights
 
-STREAMS = ("joint", "bone")
+STREAMS, STEPS = ("joint", "bone"), 2 * FEWEST_STEPS
 TRAIN = [
     *(sys.executable, "-m", "simba", "train", *TINY, "model.layers=1", "streams=joint,bone"),
-    *("train.epochs=30", f"train.max_steps={FEWEST_STEPS}", "score=false"),
+    *("train.epochs=30", f"train.max_steps={STEPS}", "score=false"),
 ]
 
 
@@ -36,7 +36,7 @@ def interrupted(out, interrupt):
         assert len(workers) == 2
         interrupt(process, workers[0])
         log = process.communicate(timeout=60)[1]  # It waits for the workers, which share the pipe.
-    assert all(0 < saved_step(out / stream) < FEWEST_STEPS for stream in STREAMS)
+    assert all(0 < saved_step(out / stream) < STEPS for stream in STREAMS)
     return process.returncode, log
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from benchmarks.shapes import TINY
-from simba.ops import cpu_graph, hardware
+from simba.ops import cpu_graph, hardware, products
 from simba.scoring.torch_runtime import _freeze
 from simba.settings import TrainSettings
 from simba.training.engine import Engine
@@ -27,6 +27,13 @@ def early(monkeypatch):
     monkeypatch.setattr(cpu_graph, "CALLS_BEFORE_RECORDING", 1)
 
 
+@pytest.fixture
+def both_libraries(monkeypatch):
+    """Larger products go to oneDNN, as with AVX-512."""
+    monkeypatch.setattr(products, "_HAS_WIDE_VECTORS", torch.backends.mkl.is_available())
+    monkeypatch.setattr(products, "_LEAST_FOR_ONEDNN", 2**16)
+
+
 @pytest.mark.parametrize(
     ("shape", "settings"),
     [
@@ -36,6 +43,7 @@ def early(monkeypatch):
         (SHIFT_GCN, {"precision": "fp32"}),
     ],
 )
+@pytest.mark.usefixtures("both_libraries")
 def test_training(shape, settings):
     network, train = shape.ours("all"), TrainSettings(batch_size=5, **settings)
     replayed, plain = (Engine(copy.deepcopy(network), Ranks(CPU), train) for _ in range(2))
