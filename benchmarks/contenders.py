@@ -27,6 +27,7 @@ from simba.storage.card import MODEL_FILE
 from simba.storage.weights import save_tensors
 
 CHECKED_UPDATES = 3
+MOST_WARM_UP_SECONDS = 4  # Steps that are slower are not replayed, or are many calls each.
 LEARNING_RATE = 1e-3  # Steps on one batch stay well-behaved, and lower its loss beyond rounding.
 # The GPU peer has mamba-ssm's scan or, where that is not installed, ours.
 _PEERS_SCAN = (
@@ -160,10 +161,11 @@ def start(name: str, trial: Trial) -> np.ndarray:
     global _steps
     _steps = CONTENDERS[name](trial)
     results = [_steps.checked() for _ in range(CHECKED_UPDATES + 1 if trial.task == "train" else 1)]
-    for _ in range(
-        CALLS_BEFORE_RECORDING + 1 if name.startswith("simba") or trial.device == "cuda" else 1
-    ):
+    started = time.perf_counter()
+    for _ in range(CALLS_BEFORE_RECORDING + 1):
         _steps.timed()
+        if trial.device == "cpu" and time.perf_counter() - started > MOST_WARM_UP_SECONDS:
+            break
     return np.array(results)
 
 
