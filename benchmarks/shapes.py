@@ -58,7 +58,7 @@ class Shape:
         """Describes `ours("joint")`."""
         signature = Signature(layout=LAYOUTS[self.layout], persons=self.persons, coordinates=3)
         clips = self.clips(8).numpy()
-        familiar = Familiar.of(clips, clips).model_copy(update={"limit": 9, "sizes": (0, 9)})
+        familiar = Familiar(poses=Familiar.of(clips, clips).poses, limit=9, sizes=(0, 9))
         return Card(
             streams=("joint",), classes=tuple(map(str, range(self.classes))), signature=signature,
             preprocess=Preprocessing(frames=self.frames), model=self.sizes, body_size=1,

@@ -119,3 +119,14 @@ def test_the_clips_that_calibrate_have_not_been_trained_on_by_then(trained, monk
 def test_a_model_knows_clips_like_its_own_however_varied_they_are():
     trained_on, others = RANDOM.normal(size=(2, 200, 8, 1, 20, 3)).astype(np.float32)
     assert Familiar.of(trained_on, trained_on).admits(others).mean() > 0.98
+
+
+def test_a_picture_on_its_side_is_unfamiliar_unless_training_had_one():
+    upright = (RANDOM.normal(size=(300, 8, 1, 15, 2)) * 0.1).astype(np.float32)
+    upright[..., 1] += np.linspace(-0.4, 0.4, 15)
+    upright[:6] *= 3  # So varied that distance alone would admit a turned body.
+    turned, familiar = upright[6:, ..., ::-1], Familiar.of(upright[:200], upright[:200])
+    assert familiar.model_copy(update={"swapped_share": 0}).admits(turned).mean() > 0.9
+    assert familiar.admits(turned).mean() < 0.05 and familiar.admits(upright[200:]).mean() > 0.97
+    with_one = np.concatenate([upright[:200], turned[:1]])
+    assert Familiar.of(with_one, with_one).admits(turned[:1]).all()

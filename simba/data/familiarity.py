@@ -15,6 +15,7 @@ MARGIN, LEAST_MARGIN = 1.25, 1.1  # Over the distance that a hundredth of the tr
 # Unseen people and views measure up to 0.5, and bodies upside down or shuffled at least 0.9.
 LEAST_LIMIT, GREATEST_LIMIT = 0.6, 0.85
 SIZE_MARGIN = 1.5
+MOST_SWAPPED_SHARE = 0.7
 
 
 def _poses(batch: Any) -> tuple[Any, Any]:
@@ -44,33 +45,45 @@ class Familiar(Record):
     limit: float
     sizes: tuple[float, float]
     """The least and the greatest that a body may have."""
+    swapped_share: float = 0
+    """With its last two axes swapped, a clip must keep this share of its distance."""
 
     @classmethod
     def of(cls, plain: np.ndarray, augmented: np.ndarray) -> "Familiar":
         """Of sampled training clips."""
         poses, shares = _poses(np.concatenate([plain, augmented]))
         means = _cluster_means(poses[shares > 0].astype(float)).round(4).tolist()
-        distances, sizes = cls(poses=means, limit=0, sizes=(0, 0)).measure(plain)
+        distances, sizes, swapped = cls(poses=means, limit=0, sizes=(0, 0)).measure(plain)
+        share = np.min(swapped / (distances + 1e-6)) / LEAST_MARGIN
         far = np.quantile(distances, 0.99)
         limit = max(np.clip(MARGIN * far, LEAST_LIMIT, GREATEST_LIMIT), LEAST_MARGIN * far)
         least, greatest = np.quantile(sizes, [0.01, 0.99]).tolist()
         return cls(
             poses=means, usual=float(np.median(distances)), limit=float(limit),
             sizes=(least / SIZE_MARGIN, greatest * SIZE_MARGIN),
+            swapped_share=min(float(share), MOST_SWAPPED_SHARE),
         )  # fmt: skip
 
     @cached_property
     def _means(self) -> np.ndarray:
         return np.array(self.poses, np.float32)
 
-    def measure(self, batch: Any) -> tuple[Any, Any]:
-        """Each clip's mean distance to the nearest usual pose, and its size, in usual sizes."""
-        (poses, shares), means = _poses(batch), self._means
+    def measure(self, batch: Any) -> tuple[Any, Any, Any]:
+        """In usual sizes: each clip's mean distance to the nearest usual pose, its size, and that
+        distance with its last two axes swapped."""
+        (poses, shares), means, axes = _poses(batch), self._means, batch.shape[-1]
         lengths, own = (means * means).sum(1), (poses * poses).sum(2)
-        nearest = np.maximum((lengths - 2 * (poses @ means.T)).min(2) + own, 0)
         unit = np.sqrt(lengths.mean()) or 1
-        return (np.sqrt(nearest) * shares).sum(1) / unit, np.sqrt((own * shares).sum(1)) / unit
+
+        def distances(usual: np.ndarray) -> Any:
+            nearest = np.maximum((lengths - 2 * (poses @ usual.T)).min(2) + own, 0)
+            return (np.sqrt(nearest) * shares).sum(1) / unit
+
+        order = [*range(axes - 2), axes - 1, axes - 2]
+        swapped = means.reshape(-1, axes)[:, order].reshape(means.shape)
+        return distances(means), np.sqrt((own * shares).sum(1)) / unit, distances(swapped)
 
     def admits(self, batch: Any) -> Any:
-        distances, sizes = self.measure(batch)
-        return (distances <= self.limit) & (sizes >= self.sizes[0]) & (sizes <= self.sizes[1])
+        distances, sizes, swapped = self.measure(batch)
+        near = (distances <= self.limit) & (swapped >= self.swapped_share * distances)
+        return near & (sizes >= self.sizes[0]) & (sizes <= self.sizes[1])
