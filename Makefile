@@ -7,9 +7,8 @@ BIN = .venv/bin
 demo: .venv/.installed
 	$(BIN)/simba train demo
 
-# The launchers' tests spend much of their time waiting, so two cores keep three workers busy.
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=3 --dist=loadfile \
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile \
 		--no-loadscope-reorder $(ARGS)
 
 lint: .venv/.installed-dev

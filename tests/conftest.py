@@ -17,14 +17,11 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files start early, so that the workers end together.
+    """The slowest files start early, so that both workers end together.
 
     Before them, one worker compiles the kernels, which many ranks would otherwise do at once.
     """
-    first = (
-        *("test_replaying", "test_gpu_path", "test_install", "test_slurm", "test_distributed"),
-        *("test_benchmarks", "test_onnx", "test_docs", "test_model", "test_training"),
-    )
+    first = "test_replaying", "test_gpu_path", "test_slurm", "test_distributed", "test_benchmarks"
     places = {name: place for place, name in enumerate(first)}
     items.sort(key=lambda item: places.get(item.path.stem, len(first)))
 

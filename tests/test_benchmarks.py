@@ -5,8 +5,10 @@ import shutil
 import sys
 import sysconfig
 import venv
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -81,6 +83,8 @@ def test_a_check_that_is_late_or_cannot_run_has_failed(tmp_path, monkeypatch):
 
 
 def test_the_ablations_tabulate_each_variants_run(tmp_path, monkeypatch):
+    in_this_thread = nullcontext(SimpleNamespace(map=map))  # Commands set signal handlers.
+    monkeypatch.setattr(ablations, "ThreadPoolExecutor", lambda _: in_this_thread)
     monkeypatch.setattr(ablations, "simba", lambda *arguments, **_: cli(*arguments).stdout)
     options = ["--seeds=1", "--epochs=1", f"--out={tmp_path}"]
     ablations.main([*options, "demo", *TINY, "train.max_steps=2"], standalone_mode=False)

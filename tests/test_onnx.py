@@ -61,7 +61,7 @@ def test_the_file_is_valid_and_has_one_node_for_each_scan(exported):
 def test_norms_and_masks_are_folded(exported):
     """Of a layer's 15 norms, the 6 of its inner shortcuts go into their products."""
     kinds = Counter(node.op_type for node in onnx.load(exported).graph.node)
-    assert not kinds["Tanh"] and kinds["Sqrt"] == 4 * 2 + 2  # Two measure the poses.
+    assert not kinds["Tanh"] and kinds["Sqrt"] == 4 * 2 + 3  # Three measure the poses.
     assert kinds["BatchNormalization"] == 4 * (1 + 2 * 9)
 
 
@@ -101,7 +101,7 @@ def test_fp16_keeps_its_predictions_and_an_fp32_scan(trained, clips, tmp_path):
         n.output[0] for n in model.graph.node if n.op_type == "Reshape" and n.input[0] in scans
     }
     products = [node for node in model.graph.node if node.op_type == "MatMul"]
-    products.pop()  # It compares the input with the usual poses.
+    del products[-2:]  # They compare the input with the usual poses.
     after_a_scan, others = (
         {types[node.output[0]] for node in products if (node.input[0] in scans) == wanted}
         for wanted in (True, False)
