@@ -24,8 +24,7 @@ Equations = TypeVar("Equations", bound=Callable[..., Any])
 # A digest of the code that each fast path computes. After an edit the equations themselves run.
 # To fuse them again, change `fused.py` to match; `tests/test_fusing.py` prints the new digests.
 TESTED = {
-    "BatchNorm._measured": "e9dd9ac8",
-    "BatchNorm.forward": "ba9241e6",
+    "BatchNorm.forward": "01af1ea3",
     "CausalConv.forward": "f8087d2f",
     "IntermediateMamba.add_normalised": "31242497",
     "IntermediateMamba.forward": "0ce4f44b",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simba.data.clips import at_most
+from simba.data.dataset import Dataset
 from simba.data.opening import open_dataset, read_options
 from simba.deploy.onnx.ops import INT8_LINEAR, INT8_MIX, MIX, Op
 from simba.deploy.onnx.writing import model_of, write_ops
@@ -63,8 +64,8 @@ class Examples:
         if isinstance(clips, str | Path):
             options = replace(read_options(), model=model.card.signature)
             clips = open_dataset([str(clips)], options)
-        given = list(clips)
-        some = at_most(MOST_CLIPS, given) if given else []
+        given = clips if isinstance(clips, Dataset) else list(clips)  # It reads only those taken.
+        some = at_most(MOST_CLIPS, given) if len(given) else []
         cleaned = [model.clean(clip, f"Clip {n}") for n, clip in enumerate(some)]
         predictions = answers(model.predict(cleaned))
         known = np.flatnonzero(predictions != NO_ANSWER)

@@ -80,17 +80,15 @@ class BatchNorm(nn.Module):
         if not self.training:
             scale, offset = self.scale_and_offset()
             return (x * scale + offset).to(x.dtype)
-        if not torch.compiler.is_compiling() and (copies := _copies.get()):
-            counts = torch.tensor(copies)
-            return self._measured(x.repeat_interleave(counts, 3))[..., counts.cumsum(0) - 1]
-        return self._measured(x)
-
-    def _measured(self, x: Tensor) -> Tensor:
+        copies = None if torch.compiler.is_compiling() else _copies.get()
+        if copies:
+            x = x.repeat_interleave(torch.tensor(copies), 3)
         rows = widened(x).reshape(*self.weight.shape, -1)
         statistics = self.running_mean, self.running_var
         affine = self.weight, self.bias
         rows = normalised(rows, affine, statistics, MOMENTUM, EPSILON, self.group)
-        return rows.view(x.shape).to(x.dtype)
+        y = rows.view(x.shape).to(x.dtype)
+        return y[..., torch.tensor(copies).cumsum(0) - 1] if copies else y
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": [self.weight, self.bias], "matrices": False}]
