@@ -1,6 +1,7 @@
 """Real launchers and real process groups, on CPU ranks."""
 
 import json
+import sys
 from functools import cache
 from importlib.util import find_spec
 from itertools import product
@@ -59,6 +60,7 @@ def test_the_triton_ops_share_their_statistics_too(tmp_path):
 import copy, torch
 from benchmarks.agreement import relative_error, shift_operands, shift_results
 from simba.ops.shifts import gpu, reference
+from simba.training.ranks import Ranks
 torch.distributed.init_process_group("gloo")
 torch.manual_seed(0)
 norms, inputs, dy = shift_operands((3, 2, 2, 4), torch.float64, True)
@@ -76,11 +78,35 @@ for case in ("everything", "lift", "temporal"):
         elif not any(found is buffer for buffer in norms.buffers()):
             torch.distributed.all_reduce(found)
         assert relative_error(found, expected) < 1e-9, case
-print(True)
+print(all(Ranks(torch.device("cpu"), torch.distributed.group.WORLD).gather(True)))
 """
     )
     done = run(*launcher("ddp")[:-1], script, **ON_CPU, TRITON_INTERPRET="1", PYTHONPATH=".")
     assert done.stdout.count("True") == 2
+
+
+def test_gloo_frees_no_tensor_after_an_exchange_has_returned(tmp_path):
+    """If Python is ending by then, the process aborts."""
+    script = f"""
+import os, threading, time, weakref, torch
+from torch.distributed import distributed_c10d as c10d
+from simba.training.ranks import Ranks
+child = os.fork()
+c10d.init_process_group("gloo", "file://{tmp_path}/store", rank=int(not child), world_size=2)
+ranks, gather, freed_by, late = Ranks(torch.device("cpu"), c10d.group.WORLD), c10d.all_gather, [], 0
+def watched(results, mine, **options):
+    weakref.finalize(mine, lambda: freed_by.append(threading.current_thread()))
+    gather(results, mine, **options)
+c10d.all_gather, seen = watched, 0
+for _ in range(200):
+    ranks.gather(None)
+    seen += len(freed_by)
+    freed_by.clear()
+    time.sleep(0.002)
+    late += any(thread is not threading.main_thread() for thread in freed_by)
+assert seen and not late and not (child and os.wait()[1])
+"""
+    assert run(sys.executable, "-c", script).returncode == 0
 
 
 FP64 = "train.precision=fp64"

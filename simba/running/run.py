@@ -90,7 +90,6 @@ def _score(
         log.info("The report is %s.", out / folder.REPORT_FILE)
 
     ranks.on_main(write)
-    ranks.settle()
     return results
 
 
@@ -128,7 +127,6 @@ def _train_on_ranks(
         if terminated():
             problem = problem or StoppedError("Stopped.")
         problems = everyone.gather(problem)
-        everyone.settle()
         raise_the_cause(problems)
 
 
@@ -199,5 +197,4 @@ def train(config: Config, everyone: Ranks, watch: SigtermWatch = no_watch) -> di
     everyone.on_main(
         lambda: write_atomically(out / series.RESULTS_FILE, json.dumps(results, indent=2))
     )
-    everyone.settle()
     return results

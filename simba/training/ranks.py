@@ -13,6 +13,8 @@ from simba.errors import SimbaError
 
 Result = TypeVar("Result")
 
+_last_barrier: list[distributed.Work] = []
+
 
 @dataclass(frozen=True)
 class Ranks:
@@ -45,6 +47,7 @@ class Ranks:
             except (SimbaError, OSError) as error:
                 outcome[1] = error
         distributed.broadcast_object_list(outcome, group=self.group, group_src=0)
+        self._settle()
         if outcome[1]:
             raise outcome[1]
         return outcome[0]
@@ -53,6 +56,7 @@ class Ranks:
         results = [mine] * self.count
         if self.count > 1:
             distributed.all_gather_object(results, mine, self.group)
+            self._settle()
         return results
 
     def sum(self, values: Tensor) -> Tensor:
@@ -65,10 +69,14 @@ class Ranks:
         distributed.broadcast(values, group=self.group, group_src=0)
         return values
 
-    def settle(self) -> None:
-        """After the last collective. Gloo's threads abort if Python ends while they tidy up."""
-        if self.count > 1 and self.device.type == "cpu":
-            distributed.barrier(self.group)
+    def _settle(self) -> None:
+        """Python may end next, and a thread of Gloo's that then frees a tensor aborts the process.
+
+        A barrier takes over whatever those threads still hold, so this thread keeps the barrier.
+        """
+        if self.device.type == "cpu":
+            _last_barrier[:] = [distributed.barrier(self.group, async_op=True)]
+            _last_barrier[0].wait()
 
     def group_among(self, candidates: Sequence[range]) -> ProcessGroup | None:
         """The one that has this rank. All the ranks of a launch must ask, for the same ones."""
