@@ -7,9 +7,10 @@ BIN = .venv/bin
 demo: .venv/.installed
 	$(BIN)/simba train demo
 
+# The tests start hundreds of processes, which should not each compile the same source.
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile \
-		--no-loadscope-reorder $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 \
+		--dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

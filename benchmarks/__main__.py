@@ -57,7 +57,8 @@ def main(tasks, models, batches, names, rounds, device) -> None:
     if "commands" in tasks:
         show(command_line.scoring())
     if "whole-run" in tasks:
-        show(command_line.training(device, rounds))
+        usual = {model: BATCHES[device].get(model, USUAL_BATCHES)[1] for model in models}
+        show([command_line.training(*case, device, rounds) for case in usual.items()])
     if "features" in tasks:
         show(features.measure())
 

@@ -1,6 +1,6 @@
-"""Times whole commands, with start-up and compiling, on the paper's NW-UCLA model."""
+"""Times whole commands, with their start-up."""
 
-import json
+import math
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -10,10 +10,12 @@ import numpy as np
 from benchmarks import speed
 from benchmarks.commands import timed
 from benchmarks.contenders import Trial
-from benchmarks.reference_data import NW_UCLA_DATA
-from benchmarks.shapes import NW_UCLA
+from benchmarks.shapes import NW_UCLA, SHAPES
+from simba.data.store import write_store
 from simba.data.synthetic import animate
 from simba.storage.card import MODEL_FILE
+
+BASELINE_SECONDS = 120
 
 
 def _row(name: str, *arguments: object, rounds: int = 1, **variables: str) -> dict:
@@ -25,6 +27,7 @@ def _row(name: str, *arguments: object, rounds: int = 1, **variables: str) -> di
 
 
 def scoring(clips: int = 100) -> list[dict]:
+    """With the paper's NW-UCLA model."""
     with TemporaryDirectory() as name:
         folder, random = Path(name), np.random.default_rng(0)
         Trial(NW_UCLA, "score", 8, "cpu", folder).prepare()
@@ -44,15 +47,22 @@ def scoring(clips: int = 100) -> list[dict]:
     return rows
 
 
-def training(device: str, rounds: int) -> list[dict]:
-    """Two epochs from cold caches, against the baseline's bare steps."""
-    (baseline,) = speed.measure("nw_ucla", "train", 16, ["baseline"], rounds, device)
+def training(model: str, batch: int, device: str, rounds: int) -> dict:
+    """`simba train`, on as many clips as the baseline's bare steps take two minutes for."""
+    (baseline,), shape = (
+        speed.measure(model, "train", batch, ["baseline"], rounds, device),
+        SHAPES[model],
+    )
+    steps = math.ceil(BASELINE_SECONDS * baseline["clips/s"] / batch)
+    sizes = shape.sizes.model_dump(exclude_defaults=True)
     with TemporaryDirectory() as folder:
-        row = _row(
-            "train nw_ucla, 2 epochs", "train", "nw_ucla", "streams=[joint]", "train.epochs=2",
-            NW_UCLA_DATA, f"out={folder}/run",
-            NUMBA_CACHE_DIR=f"{folder}/cache", TRITON_CACHE_DIR=f"{folder}/cache",
+        write_store(shape.dataset(20 * batch).as_pending(), data := Path(folder, "data.simba"))
+        command = (
+            "train", "nw_ucla", "streams=joint", "score=false", f"data.path={data}",
+            f"preprocess.frames={shape.frames}", f"train.batch_size={batch}",
+            *(f"model.{key}={value}" for key, value in sizes.items()),
         )  # fmt: skip
-        last = json.loads(Path(folder, "run/joint/metrics.jsonl").read_text().splitlines()[-1])
-    rate, against = 16 * last["step"] / float(row["seconds"]), baseline["clips/s"]
-    return [row | {"clips/s": f"{rate:.1f}", "baseline": against, "ratio": f"{rate / against:.2f}"}]
+        timed(*command, "train.max_steps=1", f"out={folder}/compiling")
+        row = _row(f"train {model}", *command, f"train.max_steps={steps}", f"out={folder}/run")
+    rate, against = batch * steps / float(row["seconds"]), baseline["clips/s"]
+    return row | {"clips/s": f"{rate:.1f}", "baseline": against, "ratio": f"{rate / against:.2f}"}

@@ -28,8 +28,9 @@ class Reporter:
 
             self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=progress.step + 1)
         self.bar = progress_bar(
-            folder.name, steps, line=line, initial=progress.step, unit="step", delay=0, leave=True
-        )
+            folder.name, steps, line=line, initial=progress.step, unit="step", delay=0, leave=True,
+            postfix="a first run compiles its kernels now",
+        )  # fmt: skip
 
     def note(self, message: str, aloud: bool = False) -> None:
         print(time.strftime("%F %T"), message, file=self._log)
