@@ -37,13 +37,13 @@ def test_triton_kernels_match_the_reference(case, dtype, training, monkeypatch):
     require(find_spec("triton"), "Triton is not installed")
     from simba.ops.shifts import gpu
 
-    monkeypatch.setattr(gpu, "BLOCK", 16)  # So that a row takes several.
+    monkeypatch.setattr(gpu, "MOST_VALUES", 16)  # So that a row takes several.
     device = "cuda" if torch.cuda.is_available() else "cpu"
     assert shift_error(gpu.OPS, case, (10, 3, 7, 3), dtype, training, device) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("shape", [(5, 3, 1, 1), (45, 3, 7, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 3, 1, 1), (45, 3, 19, 2)], ids=str)
 @pytest.mark.parametrize("name", OTHER_OPS)
 def test_the_other_gpu_ops_match_their_references(name, shape, dtype, monkeypatch):
     require(find_spec("triton"), "Triton is not installed")

@@ -39,9 +39,13 @@ class CudaGraph(Generic[Output]):
                 self._output: Output = function(*self._inputs)
         torch.cuda.synchronize(device)
 
+    def replay(self, *inputs: Tensor) -> Output:
+        """Gives the same tensors each time, which the next replay overwrites."""
+        for fixed, given in zip(self._inputs, inputs, strict=True):
+            fixed.copy_(given)
+        self._graph.replay()
+        return self._output
+
     def __call__(self, *inputs: Tensor) -> Output:
         with self._in_use:
-            for fixed, given in zip(self._inputs, inputs, strict=True):
-                fixed.copy_(given)
-            self._graph.replay()
-            return tree_map(Tensor.clone, self._output)
+            return tree_map(Tensor.clone, self.replay(*inputs))

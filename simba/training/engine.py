@@ -50,6 +50,7 @@ class Engine:
         # A CPU's fused step rounds the end of a tensor differently, and ZeRO joins the tensors.
         fused = ranks.count == 1 or ranks.device.type != "cpu"
         self.optimizer = build_optimizer(network, train, fused)
+        self.optimizer.zero_grad()
         self._prepare_optimizer()
         self._graph: CudaGraph[tuple[Tensor, Tensor]] | None = None
         stock = isinstance(network, SkeletonNetwork) and network.is_stock()
@@ -92,16 +93,18 @@ class Engine:
         if self._graph is None and self._capturable and has_graphs(clips.device):
             with restoring(self._buffers):
                 self._graph = CudaGraph(self._pieces, clips, labels)
-        return (self._graph or self._pieces)(clips, labels)
+        return (self._graph.replay if self._graph else self._pieces)(clips, labels)
 
     def _update(self, gradient: Tensor) -> None:
-        parts = parts_of(self.ranks.sum(gradient), self.weights)
-        for weight, part in zip(self.weights, parts, strict=True):
-            weight.grad = part
+        self.ranks.sum(gradient)
+        if self.weights[0].grad is None:
+            for weight, part in zip(self.weights, parts_of(gradient, self.weights), strict=True):
+                weight.grad = part
         self.scaler.unscale_(self.optimizer)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
+        if not self._graph:  # Its gradient stays in one place, and the views are slow to make.
+            self.optimizer.zero_grad()
 
     def step(self, clips: Tensor, labels: Tensor, learning_rate: float, seed: int = 0) -> Tensor:
         """Gives this rank's part of the mean loss and accuracy, without waiting for the device."""
@@ -110,6 +113,7 @@ class Engine:
         self._seed = seed
         with self.statistics.merging():
             result, gradient = self._own_share(clips, labels)
+        result = result.clone()  # A graph's next replay overwrites it.
         if radius := self.train.sharpness_radius:
             # The statistics must describe the network that is kept.
             with restoring(self._buffers), uphill(self.weights, self.ranks.sum(gradient), radius):
@@ -142,3 +146,4 @@ class Engine:
     def close(self) -> None:
         """NCCL cannot shut down while a graph holds its collectives."""
         self._graph = self._replaying = None
+        self.network.zero_grad()

@@ -43,8 +43,8 @@ def _tile(
     t: tl.tensor, f: tl.tensor, channels: tl.tensor, joints: tl.tensor, length: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The places of frames `t` and features `f` in the features and in x, and which exist."""
-    t, f = t[:, None].to(tl.int64), f[None, :].to(tl.int64)
-    row = f % channels * joints + f // channels
+    t, f = t[:, None].to(tl.int64), f[None, :]
+    row = (f % channels * joints + f // channels).to(tl.int64)
     return t * channels * joints + f, row * length + t, (t < length) & (f < channels * joints)
 
 

@@ -25,10 +25,10 @@ def _starts(
     joints: tl.tensor, length: tl.tensor, ROLL: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """Of this program's row, and of the one that the joint shift reads."""
-    row = tl.program_id(0).to(tl.int64)
+    row = tl.program_id(0)
     c = row // joints
     source = c * joints + (row % joints + joints + ROLL * (c % joints)) % joints
-    return row * length, source * length
+    return row.to(tl.int64) * length, source.to(tl.int64) * length
 
 
 @triton.jit
