@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# ONNX Runtime and TensorRT have no build for a later Python yet.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 EXTRAS = dev,deepspeed,onnx
 BIN = .venv/bin
 
@@ -25,7 +26,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	# mamba-ssm's Python half is a test's oracle. It is kept off the path, and needs no CUDA.
 	-MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(BIN)/pip install --quiet --upgrade \
 		--no-deps --no-build-isolation --target .venv/oracles mamba-ssm==2.3.2.post1

@@ -20,10 +20,10 @@ from simba.files import write_atomically
 
 ROOT = Path(__file__).parents[1]
 SOURCES = ("simba", "configs", "launch", "benchmarks")
-# At the versions that are installed here. DeepSpeed needs hjson, and pydantic the last three.
+# At the versions that are installed here. DeepSpeed needs hjson, and pydantic the last four.
 CARRIED = (
     *("deepspeed", "hjson", "loky", "mambapy", "platformdirs"),
-    *("pydantic", "pydantic-core", "annotated-types", "typing-inspection"),
+    *("pydantic", "pydantic-core", "annotated-types", "typing-extensions", "typing-inspection"),
 )
 PLATFORMS = [f"--platform=manylinux_2_{glibc}_x86_64" for glibc in (17, 24, 27, 28)]
 STARTER = '''"""Runs the GPU check with the packages that were packed beside it."""

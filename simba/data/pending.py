@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from textwrap import indent
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,6 @@ MAX_COORDINATE = 1e9
 MAX_THREADS = 8
 JOBS_PER_TASK = 8
 LISTED_SKIPS = 20
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -145,7 +142,9 @@ def _attempt(job: Job) -> tuple[str, Clip | str]:
     return job.origin, clip
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_parallel[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """In order. Keeps a bounded number of items ahead of the consumer."""
     threads, waiting = min(MAX_THREADS, os.cpu_count() or 1), iter(items)
     running: deque[Future[list[Result]]] = deque()

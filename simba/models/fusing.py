@@ -11,15 +11,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from types import CodeType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from torch import Tensor, nn
 from torch.nn.modules.module import _has_any_global_hook
 
 from simba.ops.dispatch import activation_dtype
 from simba.ops.shifts import kernels_for
-
-Equations = TypeVar("Equations", bound=Callable[..., Any])
 
 # A digest of the code that each fast path computes. After an edit the equations themselves run.
 # To fuse them again, change `fused.py` to match; `tests/test_fusing.py` prints the new digests.
@@ -104,7 +102,9 @@ def is_stock(*roots: nn.Module) -> bool:
     )
 
 
-def fusable(form: Callable[..., Any]) -> Callable[[Equations], Equations]:
+def fusable[Equations: Callable[..., Any]](
+    form: Callable[..., Any],
+) -> Callable[[Equations], Equations]:
     """`form` gets the kernels and the method's arguments, and gives None if it does not apply."""
 
     def decorate(equations: Any) -> Any:

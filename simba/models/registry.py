@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -19,12 +19,11 @@ FILES_VARIABLE, ENTRY_POINTS = "SIMBA_ARCHITECTURES", "simba.architectures"
 GIVEN_BY_THE_DATA = ("layout", "persons", "coordinates", "classes")
 
 Factory = Callable[..., Any]
-AnyFactory = TypeVar("AnyFactory", bound=Factory)
 
 _registered: dict[str, Factory] = {}
 
 
-def register(kind: str) -> Callable[[AnyFactory], AnyFactory]:
+def register[AnyFactory: Factory](kind: str) -> Callable[[AnyFactory], AnyFactory]:
     """Makes a network's class known as `model.kind=<kind>`. A later one replaces it."""
     if not isinstance(kind, str) or kind in BUILT_IN:
         raise SimbaError(

@@ -3,7 +3,6 @@
 import gc
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,14 +11,11 @@ from torch.utils._pytree import tree_map
 WARM_UP_CALLS = 2  # They compile the kernels and set cuBLAS up, which a capture must not do.
 
 
-Output = TypeVar("Output", Tensor, tuple[Tensor, Tensor])
-
-
 def has_graphs(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-class CudaGraph(Generic[Output]):
+class CudaGraph[Output: (Tensor, tuple[Tensor, Tensor])]:
     """For a function of tensors of fixed shapes that never waits for the device.
 
     Making it calls the function a few times, so the caller must undo its side effects.

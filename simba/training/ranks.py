@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -10,8 +10,6 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from simba.errors import SimbaError
-
-Result = TypeVar("Result")
 
 _last_barrier: list[distributed.Work] = []
 
@@ -36,7 +34,7 @@ class Ranks:
     def is_main(self) -> bool:
         return self.index == 0
 
-    def on_main(self, action: Callable[[], Result]) -> Result:
+    def on_main[Result](self, action: Callable[[], Result]) -> Result:
         """Runs `action` on the first rank, and gives every rank its result or its error."""
         if self.count == 1:
             return action()
@@ -52,7 +50,7 @@ class Ranks:
             raise outcome[1]
         return outcome[0]
 
-    def gather(self, mine: Result) -> list[Result]:
+    def gather[Result](self, mine: Result) -> list[Result]:
         results = [mine] * self.count
         if self.count > 1:
             distributed.all_gather_object(results, mine, self.group)
@@ -82,5 +80,5 @@ class Ranks:
         """The one that has this rank. All the ranks of a launch must ask, for the same ones."""
         if self.group is None:
             return None
-        groups = {ranks: distributed.new_group(list(ranks)) for ranks in candidates}
-        return next((group for ranks, group in groups.items() if self.index in ranks), None)
+        groups = [distributed.new_group(list(ranks)) for ranks in dict.fromkeys(candidates)]
+        return next((group for group in groups if isinstance(group, ProcessGroup)), None)

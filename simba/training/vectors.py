@@ -3,12 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch import Tensor
-
-Key = TypeVar("Key")
 
 
 def joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -27,7 +24,7 @@ def overwrite(tensors: Sequence[Tensor], vector: Tensor) -> None:
         torch._foreach_copy_(list(tensors), parts_of(vector, tensors))
 
 
-def by_type(tensors: Mapping[Key, Tensor]) -> list[dict[Key, Tensor]]:
+def by_type[Key](tensors: Mapping[Key, Tensor]) -> list[dict[Key, Tensor]]:
     groups: dict[torch.dtype, dict[Key, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         groups[tensor.dtype][key] = tensor

@@ -4,9 +4,7 @@ import io
 import math
 import pickle
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from threading import Lock
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +13,6 @@ from numpy.lib import format as npy
 from simba.errors import SimbaError
 
 MAX_PICKLE_BYTES = 32 * 2**30
-_PARSING = Lock()  # Python 3.11 can fail where two threads parse a header's literal at once.
 
 
 class Header(NamedTuple):
@@ -28,10 +25,7 @@ def read_header(file: IO[bytes], size: int, text: bool = False) -> Header:
     """Checks the header of an `.npy` stream of `size` bytes, and leaves it at the data."""
     try:
         first = npy.read_magic(file) == (1, 0)
-        with _PARSING:
-            header = Header(
-                *(npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
-            )
+        header = Header(*(npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file))
     except Exception as error:  # NumPy's parser raises half a dozen kinds.
         raise SimbaError(f"is not a NumPy array ({error})") from None
     if header.dtype.kind not in ("fiubUS" if text else "fiub"):
@@ -53,9 +47,8 @@ def npy_mapper(path: Path) -> Callable[[], np.ndarray]:
     """Maps the file anew for each use, so that the pages which were read do not stay resident."""
     with path.open("rb") as file:
         shape, fortran_order, dtype = read_header(file, path.stat().st_size)
-        return partial(
-            np.memmap, path, dtype, "r", file.tell(), shape, "F" if fortran_order else "C"
-        )
+        start = file.tell()
+    return lambda: np.memmap(path, dtype, "r", start, shape, "F" if fortran_order else "C")
 
 
 def without_trailing_zeros(clip: np.ndarray) -> np.ndarray:

@@ -109,7 +109,7 @@ def forward_kernel(
     y_ptr: tl.tensor,
     STATES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    e, s = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, STATES)
+    e = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = e < channels
     a = _rates(a_ptr, e, inside, STATES)
     d, bias = read(d_ptr + e, inside), read(bias_ptr + e, inside)
