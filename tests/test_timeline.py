@@ -51,6 +51,17 @@ def test_actions_are_found_and_pauses_get_no_label(model, recording):
         assert 0.5 <= confidence <= 1
 
 
+@pytest.mark.parametrize("pause", range(60, 86, 5))
+def test_a_window_with_only_an_actions_edge_is_not_scored(model, recording, monkeypatch, pause):
+    frames, ((first, last), *_) = recording
+    windows, score = [], model.stream_scores
+    monkeypatch.setattr(model, "stream_scores", lambda own: windows.extend(own) or score(own))
+    held = frames[np.arange(first - pause, last + pause).clip(first, last)]
+    timeline = model.timeline()
+    assert len(timeline.extend(held) + timeline.finish()) == 1
+    assert min(np.diff(window, axis=0).any((1, 2, 3)).mean() for window in windows) > 0.2
+
+
 def test_frame_by_frame_gives_the_same_and_in_time(model, recording):
     timeline, live = model.timeline(), []
     whole = timeline.extend(recording[0]) + timeline.finish()

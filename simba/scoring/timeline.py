@@ -25,6 +25,7 @@ SHORTEST_HOP = 9  # Short windows would otherwise be most of the work.
 MOST_LENGTHS = 2
 LENGTH_TOLERANCE = 0.5  # A standard deviation, in doublings.
 STILL = 0.5  # Of the motion in the calmest training clips.
+EDGE = 0.25  # Of a window. The next window has that part in its middle.
 SHORTEST = 0.3  # Of the class's usual length.
 CURRENT_HOP = 3
 CURRENT_LENGTH = 0.7  # Of the windows' lengths, so that an action is named before it ends.
@@ -202,8 +203,15 @@ class Timeline:
         if not self._cleaned:
             name = f"The window from frame {self._first_frame + start}"
             window = self._model.clean(window, name, may_be_empty=True)
-        still = not window.any() or motion(window) < STILL * self._model.card.least_motion
-        return None if still else window
+        return window if self._moves(window) else None
+
+    def _moves(self, frames: np.ndarray) -> bool:
+        return frames.any() and motion(frames) >= STILL * self._model.card.least_motion
+
+    def _moves_within(self, window: np.ndarray) -> bool:
+        """With only an action's edge in it, a window would be taken for some other action."""
+        edge = int(EDGE * len(window))
+        return self._moves(window[edge:]) and self._moves(window[: len(window) - edge])
 
     def _advance(self, final: bool) -> list[Segment]:
         end, new = self._settled + len(self._frames), len(self._frames) - len(self._scores)
@@ -216,7 +224,8 @@ class Timeline:
     def _score(self, due: list[tuple[int, int, int]]) -> None:
         frames, scored = np.array(self._frames), []
         for which, start, stop in due:
-            if (window := self._moving(frames[start:stop], self._settled + start)) is not None:
+            window = self._moving(frames[start:stop], self._settled + start)
+            if window is not None and self._moves_within(window):
                 scored.append((which, start, stop, window))
         scores = self._probabilities([window for *_, window in scored])
         for (which, start, stop, _), probabilities in zip(scored, scores, strict=True):
