@@ -15,6 +15,7 @@ import torch
 
 from benchmarks import contenders
 from benchmarks.shapes import SHAPES
+from simba.process import skip_teardown
 
 SECONDS_PER_TURN = 0.5
 # Of the logits or the losses, and of how far the updates lower the loss.
@@ -51,7 +52,10 @@ def measure(
         trial = contenders.Trial(SHAPES[model], task, batch, device, Path(folder))
         trial.prepare()
         spawn = get_context("spawn")
-        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
+        pools = {
+            name: stack.enter_context(ProcessPoolExecutor(1, spawn, skip_teardown))
+            for name in names
+        }
 
         def ask(name: str, function, *arguments):
             return pools[name].submit(function, *arguments).result()

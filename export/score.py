@@ -1,6 +1,7 @@
 """The same as `simba predict`."""
 
 from simba.cli import predict
+from simba.process import run_as_the_program
 
 if __name__ == "__main__":
-    predict()
+    run_as_the_program(predict)

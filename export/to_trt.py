@@ -1,6 +1,7 @@
 """The same as `simba export trt`."""
 
 from simba.cli import to_trt
+from simba.process import run_as_the_program
 
 if __name__ == "__main__":
-    to_trt()
+    run_as_the_program(to_trt)

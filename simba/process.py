@@ -1,8 +1,11 @@
 """Changes to the whole process. The command line makes them; the library only when it is asked."""
 
+import atexit
 import ctypes
 import gc
+import io
 import logging
+import os
 import platform
 import signal
 import sys
@@ -13,6 +16,7 @@ FOR_SCORING, FOR_TRAINING = 2**28, 2**31 - 1  # Bytes; the first is above what o
 _THREAD_HEAP_BYTES = 2**26  # With less padding, other threads' heaps are given back regardless.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _LARGEST_OLD_THRESHOLD = 2**25  # Before 2.35, glibc refuses more.
+_FAILED_FLUSH = 120  # Python's own status for it.
 
 _kept_bytes = 0
 
@@ -41,6 +45,34 @@ def keep_freed_memory(up_to: int = FOR_TRAINING) -> None:
 def spare_old_objects() -> None:
     """Searching torch's modules for garbage, again and again as they load, takes a second."""
     gc.set_threshold(2000, 10, 1000)
+
+
+def _flush_and_end(status: int) -> None:
+    buffered = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+    for file in [found for found in gc.get_objects() if type(found) in buffered]:
+        try:
+            with suppress(ValueError):  # It is closed.
+                file.flush()
+        except OSError:
+            status = status or _FAILED_FLUSH
+    os._exit(status)
+
+
+def skip_teardown(status: Callable[[], int] = int) -> None:
+    """Taking torch's modules apart takes over a second. Threads and later exit handlers run."""
+    atexit.register(lambda: _flush_and_end(status()))
+
+
+def run_as_the_program(command: Callable[[], object]) -> None:
+    """Ends the process with the command's status."""
+    status = 1
+    skip_teardown(lambda: status)
+    try:
+        command()
+        status = 0
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        raise
 
 
 @contextmanager

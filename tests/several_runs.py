@@ -9,7 +9,12 @@ from torch.profiler import ProfilerActivity, profile
 
 from simba.ops import norm
 from simba.ops.dispatch import use_kernels
-from simba.process import log_once_for_all_ranks, log_to_standard_error
+from simba.process import (
+    log_once_for_all_ranks,
+    log_to_standard_error,
+    skip_teardown,
+    spare_old_objects,
+)
 from simba.running import run
 from simba.running.config import load_config
 from simba.running.launch import join_launch, leave_launch
@@ -30,7 +35,8 @@ def count_the_second_step(monkeypatch, path):
             profiler.start()
         elif step == 2 and not path.exists():
             profiler.stop()
-            in_all = sum(event.name.startswith("c10d::") for event in profiler.events())
+            events = profiler.profiler.kineto_results.events()  # Parsing them would take seconds.
+            in_all = sum(event.name().startswith("c10d::") for event in events)
             path.write_text(json.dumps({"for norms": len(for_norms), "in all": in_all}))
         return at(batches, step)
 
@@ -38,6 +44,7 @@ def count_the_second_step(monkeypatch, path):
     monkeypatch.setattr(norm._AllReduce, "forward", lambda *a: for_norms.append(1) or reduce(*a))
 
 
+spare_old_objects()
 with log_to_standard_error():
     log_once_for_all_ranks((everyone := join_launch()).is_main)
     for name, arguments in json.loads(sys.argv[1]).items():
@@ -52,3 +59,4 @@ with log_to_standard_error():
                 count_the_second_step(patches, Path(config.out, "collectives.json"))
             run.train(config, everyone)
 leave_launch()
+skip_teardown()

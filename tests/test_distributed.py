@@ -93,11 +93,12 @@ from torch.distributed import distributed_c10d as c10d
 from simba.training.ranks import Ranks
 child = os.fork()
 c10d.init_process_group("gloo", "file://{tmp_path}/store", rank=int(not child), world_size=2)
-ranks, gather, freed_by, late = Ranks(torch.device("cpu"), c10d.group.WORLD), c10d.all_gather, [], 0
+ranks, gather = Ranks(torch.device("cpu"), c10d.group.WORLD), c10d.all_gather_single
+freed_by, late = [], 0
 def watched(results, mine, **options):
     weakref.finalize(mine, lambda: freed_by.append(threading.current_thread()))
     gather(results, mine, **options)
-c10d.all_gather, seen = watched, 0
+c10d.all_gather_single, seen = watched, 0
 for _ in range(200):
     ranks.gather(None)
     seen += len(freed_by)

@@ -11,7 +11,7 @@ import pytest
 
 from simba.data.synthetic import animate
 from simba.files import atomic_path, write_atomically
-from tests.support import QUICK, cli, refusal
+from tests.support import QUICK, cli, refusal, run
 
 
 @pytest.fixture
@@ -89,3 +89,30 @@ def test_what_a_killed_command_left_is_cleared_away(tmp_path, how):
     with atomic_path(tmp_path / "b"):
         pass
     assert os.listdir(tmp_path) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("None", 0),
+        ("sys.exit(3)", 3),
+        ("sys.exit('No.')", 1),
+        ("1 / 0", 1),
+        ("full.write('x')", 120),
+    ],
+)
+def test_a_quick_end_keeps_the_status_and_all_that_was_written(tmp_path, ending, status):
+    script = f"""
+import atexit, sys, threading
+from simba.process import run_as_the_program
+left_open, full = open("log", "w"), open("/dev/full", "w")
+def command():
+    atexit.register(left_open.write, "handler")
+    threading.Timer(0.1, left_open.write, ["thread, "]).start()
+    print("printed", end="")
+    {ending}
+run_as_the_program(command)
+"""
+    done = run(sys.executable, "-c", script, cwd=tmp_path, check=False, PYTHONUNBUFFERED="")
+    assert (done.returncode, done.stdout) == (status, "printed")
+    assert (tmp_path / "log").read_text() == "thread, handler"

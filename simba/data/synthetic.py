@@ -89,4 +89,6 @@ def synthetic_source() -> PendingClips:
         for take in range(takes)
     ]
     signature = Signature(layout=LAYOUT, persons=1, coordinates=3)
-    return PendingClips("the synthetic data", signature, list(ACTIONS), jobs, len(jobs))
+    return PendingClips(
+        "the synthetic data", signature, list(ACTIONS), jobs, len(jobs), threaded=False
+    )
