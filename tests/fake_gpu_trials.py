@@ -41,6 +41,11 @@ def planted(fault):
     return "It went unnoticed."
 
 
+def first_step(shape, **settings):
+    with training(shape, **settings) as (_, _, counts):
+        return summary(counts)
+
+
 def checkpoint():
     with training(TINY, optimizer="adamw") as (engine, _, counts):
         with counts.afresh(), patch("torch.cuda.current_stream"):
@@ -61,7 +66,7 @@ def no_launcher():
 
 trials = {
     "whole": training_step(NTU, batch_size=64),
-    "in pieces": training_step(NTU, batch_size=64, piece_size=16),
+    "in pieces": first_step(NTU, batch_size=64, piece_size=16),
     "fp16": training_step(TINY, precision="fp16"),
     "sharp": training_step(TINY, optimizer="adamw", sharpness_radius=1, distort=True, mirror=True),
     "shift_gcn": training_step(replace(TINY, sizes=Architecture(kind="shift_gcn", layers=3))),
