@@ -206,7 +206,7 @@ class Timeline:
         return window if self._moves(window) else None
 
     def _moves(self, frames: np.ndarray) -> bool:
-        return frames.any() and motion(frames) >= STILL * self._model.card.least_motion
+        return bool(frames.any()) and motion(frames) >= STILL * self._model.card.least_motion
 
     def _moves_within(self, window: np.ndarray) -> bool:
         """With only an action's edge in it, a window would be taken for some other action."""
