@@ -26,7 +26,10 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	# uv unpacks these 7 GB in a third of pip's time.
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+		--editable '.[$(EXTRAS)]'
 	# mamba-ssm's Python half is a test's oracle. It is kept off the path, and needs no CUDA.
 	-MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(BIN)/pip install --quiet --upgrade \
 		--no-deps --no-build-isolation --target .venv/oracles mamba-ssm==2.3.2.post1

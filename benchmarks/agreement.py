@@ -171,6 +171,7 @@ def network_errors(
     """Our network against the plain one: the largest relative error of each kind.
 
     The baseline runs in fp64, because in fp32 its own NTU logits are off by 3e-4 in training mode.
+    Only fp64 gives more than the logits, since other gradients are chaotic.
     """
     clips, labels = shape.clips(count).to(dtype), torch.arange(count) % shape.classes
     ours, baseline = shape.twins(clips)
@@ -178,6 +179,8 @@ def network_errors(
     found = ours.to(device).train(training)(clips)
     expected = baseline.to(device, torch.float64).train(training)(clips.double())
     assert 0.1 < expected.std() < 1000, "these logits would make the comparison vacuous"
+    if dtype != torch.float64:
+        return {"logits": relative_error(found, expected)}
     for logits in (found, expected):
         F.cross_entropy(logits, labels).backward()
     gradients = {name: p.grad for name, p in baseline.named_parameters()}

@@ -19,7 +19,7 @@ from simba.running import run
 from simba.running.config import load_config
 from simba.running.launch import join_launch, leave_launch
 from simba.training.batches import Batches
-from tests import cuda_graph_stand_in
+from tests import cuda_graph_stand_in, support  # noqa: F401  # It keeps the synthetic clips.
 
 COUNTED = "fp32", "four pieces", "sharp-pieces", "unequal"
 

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from safetensors.torch import load_file
 
 from benchmarks.reference_data import REFERENCE_FOLDER
 from simba.cli import main
+from simba.data import synthetic
 from simba.training.checkpoint import Checkpoint
 
 ROOT = Path(__file__).parents[1]
@@ -24,6 +26,8 @@ TINY = [
 ]
 ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 QUICK = [*TINY, "streams=joint", "train.max_steps=3"]
+
+synthetic._clip = cache(synthetic._clip)  # Hundreds of runs would each make the same clips.
 
 
 def require(present, reason):

@@ -31,7 +31,7 @@ def interrupted(out, interrupt):
     with psutil.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
         while not all(saved_step(out / stream) > step for stream, step in start.items()):
             assert process.poll() is None
-            time.sleep(0.01)
+            time.sleep(0.1)
         workers = [child for child in process.children() if "LokyProcess" in str(child.cmdline())]
         assert len(workers) == 2
         interrupt(process, workers[0])

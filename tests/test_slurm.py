@@ -51,7 +51,7 @@ def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(0.4)  # Asking takes a core from the job.
     return result
 
 

@@ -31,7 +31,7 @@ def recording():
 def run_folder(tmp_path_factory):
     """Trained for longer than `trained`, whose confidences lie too near the threshold."""
     out = tmp_path_factory.mktemp("timeline")
-    plain = "preprocess.facing=false", "train.calibration=0"
+    plain = "preprocess.facing=false", "train.calibration=0", "streams=joint,bone_motion"
     cli("train", "demo", *TINY, *plain, "train.epochs=24", "data.fps=30", f"out={out}")
     return out
 

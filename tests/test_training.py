@@ -145,6 +145,7 @@ def test_a_checkpoint_can_be_read_while_training_replaces_it(tmp_path):
     arguments, steps = [f"out={tmp_path}", "checkpoint_seconds=0", "train.batch_size=2"], set()
     with subprocess.Popen([*command, *arguments], env=environment()) as process:
         while process.poll() is None:
+            time.sleep(0 if steps else 0.05)
             with suppress(FileNotFoundError):
                 if found := Checkpoint.find(tmp_path / "joint"):
                     assert found.tensors["optimizer.step.head.weight"] == found.progress.step
