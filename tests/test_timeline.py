@@ -62,6 +62,18 @@ def test_a_window_with_only_an_actions_edge_is_not_scored(model, recording, monk
     assert min(np.diff(window, axis=0).any((1, 2, 3)).mean() for window in windows) > 0.2
 
 
+def test_a_file_gets_no_label_while_nobody_is_there(model, recording, tmp_path, monkeypatch):
+    """Reading fills the gap with a glide from where they left to where they came back."""
+    frames, (_, (first, last), _) = recording
+    np.save(tmp_path / "a.npy", frames[first - PAUSE - 70 : first - 50].round(4))
+    np.save(tmp_path / "b.npy", frames[: last + 30].round(4))
+    absent, acting = simba.read(tmp_path)[:]
+    assert [segment.prediction for segment in model.segments(acting)] == ACTIONS[:2]
+    sure = np.eye(len(model.classes))[None, :1]
+    monkeypatch.setattr(model, "stream_scores", lambda windows: sure.repeat(len(windows), 0))
+    assert model.segments(absent) == []
+
+
 def test_frame_by_frame_gives_the_same_and_in_time(model, recording):
     timeline, live = model.timeline(), []
     whole = timeline.extend(recording[0]) + timeline.finish()

@@ -136,3 +136,16 @@ def fill_undetected(values: Any, columns: str, layout: Layout) -> Any:
     if axes == 3:  # Beside another person, zeros are how NTU's cleaned clips say that one has left.
         stays = stays & ~(blank & present.any(1, keepdims=True))
     return np.where(stays[..., None, None], points, 0)
+
+
+def with_long_gaps_open(keypoints: np.ndarray, frames: int) -> np.ndarray:
+    """Gives NaN again where nobody was seen for so many frames, and all joints glide in lines."""
+    rows = keypoints.reshape(len(keypoints), -1)
+    rounding = 8 * np.spacing(max(rows.max(), -rows.min()))
+    straight = np.abs(np.diff(rows, 2, axis=0)).max(1) <= rounding
+    ends = 1 + np.flatnonzero(np.diff(straight, prepend=False, append=False)).reshape(-1, 2)
+    gaps = ends[ends[:, 1] - ends[:, 0] >= frames]
+    opened = keypoints.copy() if len(gaps) else keypoints
+    for start, stop in gaps:
+        opened[start:stop] = np.nan
+    return opened

@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from simba.data.cleaning import with_long_gaps_open
 from simba.data.clips import Clip, with_persons
 from simba.data.interpretations import keypoints_for
 from simba.data.pending import check_keypoints
@@ -95,7 +96,8 @@ class Model:
 
     def segments(self, recording: Clip, threshold: float = THRESHOLD) -> list[Segment]:
         timeline = Timeline(self, threshold, recording.rate, cleaned=True)
-        with progress(recording.name, None, iterable=recording.keypoints, unit="frame") as frames:
+        keypoints = with_long_gaps_open(recording.keypoints, timeline.longest_bridge)
+        with progress(recording.name, None, iterable=keypoints, unit="frame") as frames:
             segments = timeline.extend(frames) + timeline.finish()
         if (seconds := recording.seconds) is not None:
             for segment in segments:

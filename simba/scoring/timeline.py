@@ -114,6 +114,11 @@ class Timeline:
         return self._lengths[-1]
 
     @property
+    def longest_bridge(self) -> int:
+        """A longer gap in a cleaned recording must be open, or it would pass for a movement."""
+        return max(SHORTEST_HOP, self._lengths[0] // 2)
+
+    @property
     def current(self) -> Segment | None:
         """The action that is going on, from the latest frames alone. Later ones may overturn it."""
         end = self._settled + len(self._frames)
@@ -200,7 +205,7 @@ class Timeline:
 
     def _moving(self, window: np.ndarray, start: int) -> np.ndarray | None:
         """The cleaned window, unless nobody moves in it."""
-        if not self._cleaned:
+        if not self._cleaned or np.isnan(window).any():
             name = f"The window from frame {self._first_frame + start}"
             window = self._model.clean(window, name, may_be_empty=True)
         return window if self._moves(window) else None
