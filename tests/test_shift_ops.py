@@ -37,7 +37,7 @@ def test_triton_kernels_match_the_reference(case, dtype, training, monkeypatch):
     require(find_spec("triton"), "Triton is not installed")
     from simba.ops.shifts import gpu
 
-    monkeypatch.setattr(gpu, "MOST_VALUES", 16)  # So that a row takes several.
+    monkeypatch.setattr(gpu, "BLOCK", 16)  # So that a row takes several.
     device = "cuda" if torch.cuda.is_available() else "cpu"
     assert shift_error(gpu.OPS, case, (10, 3, 7, 3), dtype, training, device) < TOLERANCE[dtype]
 

@@ -1,6 +1,6 @@
 """The causal convolution in Triton. A program takes a block of channels of one sequence.
 
-It takes several frames at a time, and the cache serves the neighbours that they read again.
+It walks through the frames with the three neighbours in registers, so it reads each value once.
 """
 
 from typing import Any
@@ -9,15 +9,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from simba.ops.triton_launch import launch, read, sigmoid, silu_slope, zeros_for
+from simba.ops.triton_launch import launch, read, sigmoid, silu_slope
 
-TILE = {"FRAMES": 16, "BLOCK": 64}
+BLOCK = 64
 
 
 def _launch(kernel: Any, x: Tensor, taps: Tensor, *others: Tensor) -> None:
     (frames, batch, _), width = x.shape, taps.shape[1]
-    grid = batch, triton.cdiv(width, TILE["BLOCK"])
-    launch(kernel, grid, x, taps, *others, frames, batch, width, **TILE)
+    grid = batch, triton.cdiv(width, BLOCK)
+    launch(kernel, grid, x, taps, *others, frames, batch, width, BLOCK=BLOCK, num_warps=1)
 
 
 def forward(*tensors: Tensor) -> None:
@@ -29,75 +29,68 @@ def backward(*tensors: Tensor) -> None:
 
 
 @triton.jit
-def _places(
-    t: tl.tensor, e: tl.tensor, frames: tl.tensor, batch: tl.tensor, width: tl.tensor
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Of frames `t` and channels `e` in a half and in the whole input, and which exist."""
-    start = (t[:, None].to(tl.int64) * batch + tl.program_id(0)) * width
-    inside = ((t >= 0) & (t < frames))[:, None] & (e < width)[None, :]
-    return start + e[None, :], 2 * start + e[None, :], inside
-
-
-@triton.jit
-def _tap(taps_ptr: tl.tensor, back: tl.constexpr, e: tl.tensor, width: tl.tensor) -> tl.tensor:
-    return read(taps_ptr + (3 - back) * width + e, e < width)[None, :]
-
-
-@triton.jit
-def _total(
-    x_ptr: tl.tensor, taps_ptr: tl.tensor, bias_ptr: tl.tensor, t: tl.tensor, e: tl.tensor,
-    frames: tl.tensor, batch: tl.tensor, width: tl.tensor,
-) -> tl.tensor:  # fmt: skip
-    total = read(bias_ptr + e, e < width)[None, :]
-    for back in tl.static_range(4):
-        _, in_x, inside = _places(t - back, e, frames, batch, width)
-        total += read(x_ptr + in_x, inside) * _tap(taps_ptr, back, e, width)
-    return total
+def _taps(taps_ptr: tl.tensor, e: tl.tensor, width: tl.tensor) -> tuple[tl.tensor, ...]:
+    """By how many frames back each reads."""
+    at, inside = taps_ptr + e, e < width
+    return (
+        read(at + 3 * width, inside), read(at + 2 * width, inside), read(at + width, inside),
+        read(at, inside),
+    )  # fmt: skip
 
 
 @triton.jit
 def convolve(
     x_ptr: tl.tensor, taps_ptr: tl.tensor, bias_ptr: tl.tensor, u_ptr: tl.tensor,
-    gate_ptr: tl.tensor, frames: tl.tensor, batch: tl.tensor, width: tl.tensor,
-    FRAMES: tl.constexpr, BLOCK: tl.constexpr,
+    gate_ptr: tl.tensor, frames: tl.tensor, batch: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    e, start = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), 0
-    while start < frames:
-        t = start + tl.arange(0, FRAMES)
-        at, in_x, inside = _places(t, e, frames, batch, width)
-        gate = tl.load(x_ptr + in_x + width, mask=inside)
-        total = _total(x_ptr, taps_ptr, bias_ptr, t, e, frames, batch, width)
-        tl.store(u_ptr + at, total * sigmoid(total), mask=inside)
-        tl.store(gate_ptr + at, gate, mask=inside)
-        start += FRAMES
+    e = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    inside, row = e < width, tl.program_id(0).to(tl.int64)  # frame * batch + sequence
+    w0, w1, w2, w3 = _taps(taps_ptr, e, width)
+    bias = read(bias_ptr + e, inside)
+    x1, x2, x3 = tl.zeros_like(bias), tl.zeros_like(bias), tl.zeros_like(bias)
+    while row < frames * batch:
+        x0 = read(x_ptr + 2 * row * width + e, inside)
+        gate = tl.load(x_ptr + (2 * row + 1) * width + e, mask=inside)
+        total = bias + x0 * w0 + x1 * w1 + x2 * w2 + x3 * w3
+        tl.store(u_ptr + row * width + e, total * sigmoid(total), mask=inside)
+        tl.store(gate_ptr + row * width + e, gate, mask=inside)
+        x1, x2, x3 = x0, x1, x2
+        row += batch
+
+
+@triton.jit
+def _frame(x_ptr: tl.tensor, row: tl.tensor, e: tl.tensor, width: tl.tensor) -> tl.tensor:
+    return read(x_ptr + 2 * row * width + e, e < tl.where(row < 0, 0, width))
 
 
 @triton.jit
 def convolve_backward(
     x_ptr: tl.tensor, taps_ptr: tl.tensor, bias_ptr: tl.tensor, du_ptr: tl.tensor,
     dgate_ptr: tl.tensor, dx_ptr: tl.tensor, sums_ptr: tl.tensor,
-    frames: tl.tensor, batch: tl.tensor, width: tl.tensor,
-    FRAMES: tl.constexpr, BLOCK: tl.constexpr,
+    frames: tl.tensor, batch: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`g` is the gradient of the total, so many frames ahead of the input."""
-    e, start = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), 0
-    # By tap, then the bias; the rest is padding.
-    slot, sums = tl.arange(0, 8)[:, None], zeros_for(x_ptr, BLOCK)[None, :].broadcast_to(8, BLOCK)
-    while start < frames:
-        t = start + tl.arange(0, FRAMES)
-        at, in_x, inside = _places(t, e, frames, batch, width)
-        x, dgate = read(x_ptr + in_x, inside), tl.load(dgate_ptr + at, mask=inside)
-        dx = tl.zeros_like(x)
-        for ahead in tl.static_range(4):
-            later, _, exists = _places(t + ahead, e, frames, batch, width)
-            total = _total(x_ptr, taps_ptr, bias_ptr, t + ahead, e, frames, batch, width)
-            g = read(du_ptr + later, exists) * silu_slope(total)
-            dx += g * _tap(taps_ptr, ahead, e, width)
-            sums += tl.where(slot == 3 - ahead, tl.sum(g * x, 0)[None, :], 0)
-            if ahead == 0:
-                sums += tl.where(slot == 4, tl.sum(g, 0)[None, :], 0)
-        tl.store(dx_ptr + in_x, dx, mask=inside)
-        tl.store(dx_ptr + in_x + width, dgate, mask=inside)
-        start += FRAMES
-    places = (5 * tl.program_id(0).to(tl.int64) + slot) * width + e[None, :]
-    tl.store(sums_ptr + places, sums, mask=(slot < 5) & (e < width)[None, :])
+    """From the last frame: `xk` is the input k frames back, and `gk` the gradient k ahead."""
+    e, sequence = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), tl.program_id(0).to(tl.int64)
+    inside, row = e < width, sequence + (frames - 1) * batch
+    w0, w1, w2, w3 = _taps(taps_ptr, e, width)
+    bias = read(bias_ptr + e, inside)
+    x0, x1 = _frame(x_ptr, row, e, width), _frame(x_ptr, row - batch, e, width)
+    x2, zeros = _frame(x_ptr, row - 2 * batch, e, width), tl.zeros_like(bias)
+    g1, g2, g3, dw0, dw1, dw2, dw3, dbias = zeros, zeros, zeros, zeros, zeros, zeros, zeros, zeros
+    while row >= 0:
+        x3 = _frame(x_ptr, row - 3 * batch, e, width)
+        dgate = tl.load(dgate_ptr + row * width + e, mask=inside)
+        total = bias + x0 * w0 + x1 * w1 + x2 * w2 + x3 * w3
+        g0 = read(du_ptr + row * width + e, inside) * silu_slope(total)
+        tl.store(dx_ptr + 2 * row * width + e, g0 * w0 + g1 * w1 + g2 * w2 + g3 * w3, mask=inside)
+        tl.store(dx_ptr + (2 * row + 1) * width + e, dgate, mask=inside)
+        dw0, dw1, dw2, dw3 = dw0 + g0 * x0, dw1 + g0 * x1, dw2 + g0 * x2, dw3 + g0 * x3
+        dbias += g0
+        x0, x1, x2, g1, g2, g3 = x1, x2, x3, g0, g1, g2
+        row -= batch
+    sums = sums_ptr + 5 * sequence * width + e
+    tl.store(sums, dw3, mask=inside)
+    tl.store(sums + width, dw2, mask=inside)
+    tl.store(sums + 2 * width, dw1, mask=inside)
+    tl.store(sums + 3 * width, dw0, mask=inside)
+    tl.store(sums + 4 * width, dbias, mask=inside)

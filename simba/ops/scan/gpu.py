@@ -1,7 +1,6 @@
 """The selective scan in Triton: sequential in time, with the state in registers.
 
 Arguments run inputs, sizes, outputs, which is the order TensorRT gives a plugin's kernel.
-Each loop loads a frame ahead, since a warp has nothing else to do while it waits for memory.
 The backward keeps the state before each chunk of frames, and computes a chunk's states again.
 """
 
@@ -83,25 +82,6 @@ def _advanced(
 
 
 @triton.jit
-def _frame(
-    first_ptr: tl.tensor, second_ptr: tl.tensor, states_ptr: tl.tensor, t: tl.tensor, e: tl.tensor,
-    frames: tl.tensor, batch: tl.tensor, channels: tl.tensor, STATES: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
-    """Two inputs by channel and one by state, as stored. Past an end it gives that end's."""
-    row = tl.minimum(tl.maximum(t, 0), frames - 1) * batch + tl.program_id(0).to(tl.int64)
-    at, inside = row * channels + e, e < channels
-    return (
-        tl.load(first_ptr + at, inside, 0), tl.load(second_ptr + at, inside, 0),
-        tl.load(states_ptr + row * STATES + tl.arange(0, STATES)),
-    )  # fmt: skip
-
-
-@triton.jit
-def _like(inputs: tl.tuple, a: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    return inputs[0].to(a.dtype), inputs[1].to(a.dtype), inputs[2].to(a.dtype)
-
-
-@triton.jit
 def forward_kernel(
     u_ptr: tl.tensor, delta_ptr: tl.tensor, gate_ptr: tl.tensor, b_ptr: tl.tensor, c_ptr: tl.tensor,
     a_ptr: tl.tensor, d_ptr: tl.tensor, bias_ptr: tl.tensor,
@@ -109,23 +89,33 @@ def forward_kernel(
     y_ptr: tl.tensor,
     STATES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    e = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    e, s = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, STATES)
     inside = e < channels
     a = _rates(a_ptr, e, inside, STATES)
     d, bias = read(d_ptr + e, inside), read(bias_ptr + e, inside)
-    state, t = tl.zeros_like(a), 0
-    drive = _frame(u_ptr, delta_ptr, b_ptr, t, e, frames, batch, channels, STATES)
-    readout = _frame(gate_ptr, gate_ptr, c_ptr, t, e, frames, batch, channels, STATES)
-    while t < frames:
-        u, delta, b = _like(drive, a)
-        gate, _, c = _like(readout, a)
-        drive = _frame(u_ptr, delta_ptr, b_ptr, t + 1, e, frames, batch, channels, STATES)
-        readout = _frame(gate_ptr, gate_ptr, c_ptr, t + 1, e, frames, batch, channels, STATES)
-        state = _advanced(state, a, _softplus(delta + bias), u, b)
+    state = tl.zeros_like(a)
+    row = tl.program_id(0).to(tl.int64)  # frame * batch + sequence
+    while row < frames * batch:
+        at = row * channels + e
+        u, gate = read(u_ptr + at, inside), read(gate_ptr + at, inside)
+        step = _softplus(read(delta_ptr + at, inside) + bias)
+        b = tl.load(b_ptr + row * STATES + s).to(a.dtype)
+        c = tl.load(c_ptr + row * STATES + s).to(a.dtype)
+        state = _advanced(state, a, step, u, b)
         total = tl.sum(state * c[:, None], axis=0) + d * u
-        at = (t * batch + tl.program_id(0).to(tl.int64)) * channels + e
         tl.store(y_ptr + at, total * gate * sigmoid(gate), mask=inside)
-        t += 1
+        row += batch
+
+
+@triton.jit
+def _frame_inputs(
+    u_ptr: tl.tensor, delta_ptr: tl.tensor, b_ptr: tl.tensor, bias: tl.tensor, row: tl.tensor,
+    e: tl.tensor, channels: tl.tensor, STATES: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
+    """`u`, the step before its softplus, and `b`."""
+    at, inside = row * channels + e, e < channels
+    b = tl.load(b_ptr + row * STATES + tl.arange(0, STATES)).to(bias.dtype)
+    return read(u_ptr + at, inside), read(delta_ptr + at, inside) + bias, b
 
 
 # Knowing of a single frame, Triton 3.6 would find a loop that never runs, and crash.
@@ -150,14 +140,13 @@ def backward_kernel(
     history = history_ptr + own * slot + places
 
     state, t = tl.zeros_like(a), 0
-    drive = _frame(u_ptr, delta_ptr, b_ptr, t, e, frames, batch, channels, STATES)
     while t < (chunks - 1) * CHUNK:
         if t % CHUNK == 0:
             tl.store(history + (CHUNK + t // CHUNK) * slot, state)
-        u, delta, b = _like(drive, a)
+        row = t * batch + sequence
+        u, raw, b = _frame_inputs(u_ptr, delta_ptr, b_ptr, bias, row, e, channels, STATES)
+        state = _advanced(state, a, _softplus(raw), u, b)
         t += 1
-        drive = _frame(u_ptr, delta_ptr, b_ptr, t, e, frames, batch, channels, STATES)
-        state = _advanced(state, a, _softplus(delta + bias), u, b)
     tl.store(history + (CHUNK + chunks - 1) * slot, state)
 
     dstate, da = tl.zeros_like(a), tl.zeros_like(a)
@@ -166,26 +155,21 @@ def backward_kernel(
     while first >= 0:
         tl.debug_barrier()  # Another thread may read back what this one stored.
         state, t = tl.load(history + (CHUNK + first // CHUNK) * slot), first
-        drive = _frame(u_ptr, delta_ptr, b_ptr, t, e, frames, batch, channels, STATES)
         while t < tl.minimum(first + CHUNK, frames):
             tl.store(history + (t - first) * slot, state)
-            u, delta, b = _like(drive, a)
+            row = t * batch + sequence
+            u, raw, b = _frame_inputs(u_ptr, delta_ptr, b_ptr, bias, row, e, channels, STATES)
+            state = _advanced(state, a, _softplus(raw), u, b)
             t += 1
-            drive = _frame(u_ptr, delta_ptr, b_ptr, t, e, frames, batch, channels, STATES)
-            state = _advanced(state, a, _softplus(delta + bias), u, b)
         tl.debug_barrier()
-        drive = _frame(u_ptr, delta_ptr, b_ptr, t - 1, e, frames, batch, channels, STATES)
-        readout = _frame(gate_ptr, dy_ptr, c_ptr, t - 1, e, frames, batch, channels, STATES)
         while t > first:
             t -= 1
             row = t * batch + sequence
             at = row * channels + e
-            u, delta, b = _like(drive, a)
-            gate, dy, c = _like(readout, a)
-            before, raw = tl.load(history + (t - first) * slot), delta + bias
-            drive = _frame(u_ptr, delta_ptr, b_ptr, t - 1, e, frames, batch, channels, STATES)
-            readout = _frame(gate_ptr, dy_ptr, c_ptr, t - 1, e, frames, batch, channels, STATES)
-            step = _softplus(raw)
+            u, raw, b = _frame_inputs(u_ptr, delta_ptr, b_ptr, bias, row, e, channels, STATES)
+            gate, dy = read(gate_ptr + at, inside), read(dy_ptr + at, inside)
+            c = tl.load(c_ptr + row * STATES + s).to(a.dtype)
+            before, step = tl.load(history + (t - first) * slot), _softplus(raw)
 
             total = tl.sum(state * c[:, None], axis=0) + d * u
             dtotal = dy * gate * sigmoid(gate)

@@ -14,13 +14,7 @@ from simba.ops.shifts.fused import Form, FusedOps, Norms, Operands, Pool
 from simba.ops.shifts.reference import FRAME_OFFSETS
 from simba.ops.triton_launch import launch
 
-MOST_VALUES, WARP_VALUES = 1024, 512
-
-
-def _tiling(length: int) -> dict[str, int]:
-    """Each warp repeats a row's scalar work, so a short row gets few."""
-    block = min(max(triton.next_power_of_2(length), 256), MOST_VALUES)
-    return {"BLOCK": block, "num_warps": max(1, block // WARP_VALUES)}
+BLOCK = 1024
 
 
 class _ShiftJoints(KernelFunction):
@@ -30,18 +24,17 @@ class _ShiftJoints(KernelFunction):
     def forward(ctx: Any, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(x, mask)
         y, length = torch.empty_like(x), x[0, 0].numel()
-        tiling = _tiling(length)
-        grid = mask.numel(), triton.cdiv(length, tiling["BLOCK"])
-        launch(kernels.shift_joints, grid, x, mask, y, x.shape[1], length, **tiling)
+        grid = mask.numel(), triton.cdiv(length, BLOCK)
+        launch(kernels.shift_joints, grid, x, mask, y, x.shape[1], length, BLOCK=BLOCK)
         return y, x
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, dbypass: Tensor) -> tuple[Tensor, Tensor]:
         x, mask = ctx.saved_tensors
-        dx, dmask, length = torch.empty_like(x), torch.empty_like(mask), x[0, 0].numel()
+        dx, dmask = torch.empty_like(x), torch.empty_like(mask)
         launch(
             kernels.shift_joints_backward, (mask.numel(),), x, mask, dy.contiguous(),
-            dbypass.contiguous(), dx, dmask, x.shape[1], length, **_tiling(length),
+            dbypass.contiguous(), dx, dmask, x.shape[1], x[0, 0].numel(), BLOCK=BLOCK,
         )  # fmt: skip
         return dx, dmask
 
@@ -74,11 +67,11 @@ class _Passes:
         self.form, self.pool, self.grid = form, pool, (channels * joints,)
         self.m, self.s = (_Norm(norm, main) for norm in norms)
         self.sizes = joints, frames * batch, batch, channels // len(FRAME_OFFSETS) * form.slide
-        self.beyond_a_row, self.tiling = bool(self.m.rows or pool), _tiling(frames * batch)
+        self.beyond_a_row = bool(self.m.rows or pool)
 
     def _constants(self, lead: Tensor | None) -> dict[str, Any]:
         roll, slide, relu = self.form
-        return {"ROLL": roll, "SLIDE": slide and lead is None, "RELU": relu} | self.tiling
+        return {"ROLL": roll, "SLIDE": slide and lead is None, "RELU": relu, "BLOCK": BLOCK}
 
     def forward(
         self, main: Tensor, lead: Tensor | None, side: Tensor | None, skip: Tensor | None
@@ -89,7 +82,7 @@ class _Passes:
             launch(
                 kernels.measure, self.grid, main if measured else None, lead,
                 side if s.population else None, moments, *self.sizes,
-                ROLL=self.form.roll, **self.tiling,
+                ROLL=self.form.roll, BLOCK=BLOCK,
             )  # fmt: skip
             if self.pool:
                 self.pool([moments[0 if measured else 2 : 4 if s.population else 2]])
