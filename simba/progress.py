@@ -1,11 +1,16 @@
 """Progress bars, on standard error."""
 
 import sys
+from threading import RLock
 from typing import Any
 
 from tqdm import tqdm
 
 SECONDS_BETWEEN_UPDATES_IN_A_LOG = 30
+
+
+class _Bar(tqdm):
+    _lock = RLock()  # tqdm's own would start a process, and leave it a semaphore to warn about.
 
 
 def progress(
@@ -16,6 +21,6 @@ def progress(
     settings: dict[str, Any] = {"unit": "clip", "delay": 1, "leave": False, "mininterval": interval}
     if line and sys.stderr.isatty():
         settings["position"] = line
-    return tqdm(
+    return _Bar(
         desc=title, total=total, disable=not shown, maxinterval=2 * interval, **settings | options
     )

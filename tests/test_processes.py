@@ -47,7 +47,8 @@ def test_workers_stop_together_and_resume_to_one_threads_weights(tmp_path):
     assert status == 128 + signal.SIGTERM and "Stopped joint" in log and "Stopped bone" in log
     status, log = interrupted(out, lambda _, worker: worker.kill())
     assert status == 1 and "process was killed" in log and "Traceback" not in log
-    assert "Resuming bone" in run(*TRAIN, f"out={out}", OMP_NUM_THREADS="2").stderr
+    log = run(*TRAIN, f"out={out}", OMP_NUM_THREADS="2").stderr
+    assert "Resuming bone" in log and "leaked" not in log
     run(*TRAIN, f"out={tmp_path / 'in_turn'}", OMP_NUM_THREADS="1")
     for stream in STREAMS:
         assert_same_weights(weights(out, stream), weights(tmp_path / "in_turn", stream))

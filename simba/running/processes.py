@@ -21,7 +21,7 @@ from loky.backend.reduction import dumps
 from simba.errors import SimbaError
 from simba.models.architecture import BUILT_IN, Stream
 from simba.models.registry import Factory, find_architecture, register
-from simba.process import keep_freed_memory, log_to_standard_error, noting_sigterm, skip_teardown
+from simba.process import keep_freed_memory, log_to_standard_error, noting_sigterm
 from simba.running.launch import SECONDS_BETWEEN_CHECKS
 from simba.running.scheduler import Assignment
 from simba.running.streams import Run, train_streams
@@ -70,7 +70,6 @@ def _begin(parent: int, threads: int, stop: Event) -> None:
     Thread(target=_end_with, args=[parent], daemon=True).start()
     torch.set_num_threads(threads)
     keep_freed_memory()
-    skip_teardown()
 
 
 def _train(run: Run, architecture: Factory, streams: Sequence[Stream], line: int) -> None:
