@@ -43,7 +43,7 @@ def test_triton_kernels_match_the_reference(case, dtype, training, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("shape", [(5, 3, 1, 1), (45, 3, 19, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 3, 1, 1), (45, 3, 7, 3)], ids=str)
 @pytest.mark.parametrize("name", OTHER_OPS)
 def test_the_other_gpu_ops_match_their_references(name, shape, dtype, monkeypatch):
     require(find_spec("triton"), "Triton is not installed")

@@ -47,11 +47,12 @@ ACROSS_NODES = [
 ]
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=240, pause=0.4):
+    """Asking SLURM more often would take a core from the job."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.4)  # Asking takes a core from the job.
+        time.sleep(pause)
     return result
 
 
@@ -106,7 +107,7 @@ def cluster():
 
 
 def wait_for_training(out, past=0):
-    wait_for(lambda: saved_step(out / "joint") > past)
+    wait_for(lambda: saved_step(out / "joint") > past, pause=0.1)  # The run must not end meanwhile.
     return saved_step(out / "joint")
 
 
