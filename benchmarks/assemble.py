@@ -3,6 +3,7 @@
 python -m benchmarks.assemble
 """
 
+import ast
 import re
 import subprocess
 from functools import partial
@@ -16,6 +17,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptxas
+from triton.compiler.code_generator import CodeGenerator
 from triton.runtime.jit import JITFunction
 
 from benchmarks import agreement
@@ -37,6 +39,21 @@ def assemble(ptx: str, architecture: str) -> str:
     return ", ".join(re.findall(r"\d+ bytes spill stores|\d+ registers", done.stderr))
 
 
+def _all_carried(generator, loop, liveins, ignore=(), find=CodeGenerator._find_carries) -> tuple:
+    """Triton tries a loop once, and takes a name whose value stays the same for a constant.
+
+    After `a, b = zeros, zeros`, a loop's `a, b = new, a` leaves b at zero, but only on a GPU.
+    """
+    carries = find(generator, loop, liveins, ignore)
+    starts = [liveins[name] for name in carries[0]]
+    names = (node for line in loop.body for node in ast.walk(line) if isinstance(node, ast.Name))
+    assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    constant = (assigned & liveins.keys()) - {*carries[0], *ignore}
+    lost = {name for name in constant if any(liveins[name] is start for start in starts)}
+    assert not lost, f"A GPU would lose the changes to {lost}. Start each from its own value."
+    return carries
+
+
 def compiled_kernels(capability: int, dtype: torch.dtype, shape: tuple[int, ...]) -> list:
     """Calls every op, with a driver that lets Triton compile as for a launch, and then stop."""
     compiled, run = {}, JITFunction.run
@@ -51,7 +68,10 @@ def compiled_kernels(capability: int, dtype: torch.dtype, shape: tuple[int, ...]
         compiled[binary.hash] = binary
 
     triton.runtime.driver.set_active(driver)
-    with patch.object(JITFunction, "run", compile_only):
+    with (
+        patch.object(JITFunction, "run", compile_only),
+        patch.object(CodeGenerator, "_find_carries", _all_carried),
+    ):
         for sequences in (torch.float32, torch.bfloat16, torch.float16):
             inputs = agreement.scan_inputs(*shape[2:], 1000, sequences)
             scan.run_backward(scans, scan.run_forward(scans, *inputs), *inputs)

@@ -76,7 +76,9 @@ def convolve_backward(
     bias = read(bias_ptr + e, inside)
     x0, x1 = _frame(x_ptr, row, e, width), _frame(x_ptr, row - batch, e, width)
     x2, zeros = _frame(x_ptr, row - 2 * batch, e, width), tl.zeros_like(bias)
-    g1, g2, g3, dw0, dw1, dw2, dw3, dbias = zeros, zeros, zeros, zeros, zeros, zeros, zeros, zeros
+    dw0, dw1, dw2, dw3, dbias = zeros, zeros, zeros, zeros, zeros
+    # Started from one value, these would be compiled as constants.
+    g1, g2, g3 = tl.zeros_like(bias), tl.zeros_like(bias), tl.zeros_like(bias)
     while row >= 0:
         x3 = _frame(x_ptr, row - 3 * batch, e, width)
         dgate = tl.load(dgate_ptr + row * width + e, mask=inside)
