@@ -105,4 +105,4 @@ def assert_same_weights(found, expected, tolerance=0.0):
 
 def imported_by(*arguments, check=True):
     done = run(sys.executable, "-X", "importtime", "-m", "simba", *arguments, check=check)
-    return {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

@@ -139,3 +139,4 @@ def test_small_jobs_wait_for_no_heavy_import(trained, clips, tmp_path):
     np.save(tmp_path / "clip.npy", clips[0])
     modules = imported_by("predict", trained, tmp_path / "clip.npy")
     assert "torch" in modules and "numba" not in modules
+    assert "torch._dynamo" not in imported_by("train", *QUICK, f"out={tmp_path / 'run'}")

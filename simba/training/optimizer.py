@@ -1,6 +1,8 @@
 """The optimiser, with the groups of parameters that a network's modules declare."""
 
 from collections import defaultdict
+from functools import cache
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 import torch
@@ -57,15 +59,23 @@ def _keep_signs(optimizer: torch.optim.Optimizer, *_: Any) -> None:
             tensor.grad.sign_().mul_(SIGNED_GRADIENT)
 
 
+@cache
+def _without_compiler(kind: Any) -> Any:
+    """Torch wraps these methods for its compiler, whose import would add a second to each start."""
+    methods = {name: unwrap(getattr(kind, name)) for name in ("add_param_group", "zero_grad")}
+    return type(kind.__name__, (kind,), methods | {"step": torch.no_grad()(unwrap(kind.step))})
+
+
 def build_optimizer(
     network: nn.Module, train: TrainSettings, fused: bool = True
 ) -> torch.optim.Optimizer:
     groups = _groups(network, train)
     optimizer: torch.optim.Optimizer
     if train.optimizer == "sgd":
-        optimizer = torch.optim.SGD(groups, train.lr, MOMENTUM, nesterov=True, fused=fused)
+        sgd = _without_compiler(torch.optim.SGD)
+        optimizer = sgd(groups, train.lr, MOMENTUM, nesterov=True, fused=fused)
     else:
-        optimizer = torch.optim.AdamW(groups, train.lr, fused=fused)
+        optimizer = _without_compiler(torch.optim.AdamW)(groups, train.lr, fused=fused)
     optimizer.register_step_pre_hook(_keep_signs)
     return optimizer
 
