@@ -1,16 +1,19 @@
-import os
 import zipfile
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
+from benchmarks.interpreter import interpret_kernels
 from simba.data.synthetic import animate
+from simba.process import spare_old_objects
 from tests.support import TINY, cli, reference
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
+spare_old_objects()
+if find_spec("triton") and not torch.cuda.is_available():
+    interpret_kernels()
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")

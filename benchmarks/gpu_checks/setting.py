@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from safetensors.torch import load_file
 
+from benchmarks.interpreter import interpret_kernels
+
 ROOT = Path(__file__).parents[2]
 _TINY = ("model.channels=18", "model.layers=1", "preprocess.frames=8")
 
@@ -63,4 +65,6 @@ class Setting(NamedTuple):
     def require_kernels(self) -> None:
         from simba.ops.dispatch import triton_works
 
+        if not self.real:
+            interpret_kernels()
         assert triton_works(torch.device(self.device)), "Triton does not work here"

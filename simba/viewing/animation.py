@@ -59,10 +59,13 @@ def animate(
     panels, present = views(keypoints, layout), presence(keypoints)
     titles, several = view_titles(layout, keypoints.shape[-1]), present.any(0).sum() > 1
     font, width, images = ImageFont.load_default(max(10, size // 24)), max(2, size // 120), []
+    paper = Image.new("P", (size * len(panels), size), _PAPER)
+    paper.putpalette(_PALETTE)
+    (draw := ImageDraw.Draw(paper)).text((6, 4), caption, _INK, font)
+    for number, title in enumerate(titles, 1):
+        draw.text((number * size - 6, size - 4), title, _FAINT, font, anchor="rd")
     for frame in range(0, len(keypoints), -(-len(keypoints) // most_frames)):
-        image = Image.new("P", (size * len(panels), size), _PAPER)
-        image.putpalette(_PALETTE)
-        draw = ImageDraw.Draw(image)
+        draw = ImageDraw.Draw(image := paper.copy())
         for number, panel in enumerate(panels):
             for person in np.flatnonzero(present[frame]).tolist():
                 points = ((panel[frame, person] + [number, 0]) * size).tolist()
@@ -73,10 +76,6 @@ def animate(
                 if several:
                     x, y = min(points, key=lambda point: point[1])
                     draw.text((x, y - 2 * width), str(person + 1), own, font, anchor="md")
-            draw.text(
-                ((number + 1) * size - 6, size - 4), titles[number], _FAINT, font, anchor="rd"
-            )
-        draw.text((6, 4), caption, _INK, font)
         draw.text((6, size - 4), str(frame), _FAINT, font, anchor="ld")
         images.append(image)
     images[0].save(

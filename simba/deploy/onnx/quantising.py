@@ -66,16 +66,16 @@ class Examples:
             clips = open_dataset([str(clips)], options)
         given = clips if isinstance(clips, Dataset) else list(clips)  # It reads only those taken.
         some = at_most(MOST_CLIPS, given) if len(given) else []
-        cleaned = [model.clean(clip, f"Clip {n}") for n, clip in enumerate(some)]
-        predictions = answers(model.predict(cleaned))
+        predictions = answers(model.predict(some))
         known = np.flatnonzero(predictions != NO_ANSWER)
         if len(known) < FEWEST_CLIPS:
             raise SimbaError(
                 f"To check int8, --clips needs {FEWEST_CLIPS} clips that the model can answer, and "
                 f"has {len(known)}. Its training clips will do."
             )
-        self._clips, self._predictions = [cleaned[n] for n in known], predictions[known]
-        self.measured = model.sample(at_most(CLIPS_MEASURED, self._clips))
+        self._clips, self._predictions = [some[n] for n in known], predictions[known]
+        measured = at_most(CLIPS_MEASURED, self._clips)
+        self.measured = model.sample([model.clean(clip, "A clip") for clip in measured])
         """The network's input for those that set the ranges."""
 
     def check(self, path: Path) -> str:

@@ -1,9 +1,11 @@
 """Starts the launcher on one node. `srun` runs it, because only there are the GPUs' names known."""
 
 import os
+import runpy
 import sys
 from pathlib import Path
 
+from simba.process import run_as_the_program, spare_old_objects
 from simba.schema import Record
 
 _ACCELERATE_SETTINGS = "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\n"
@@ -53,9 +55,10 @@ def main(launch: Launch) -> None:
     # DeepSpeed looks for ninja there.
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     launcher = (_deepspeed if launch.launcher == "deepspeed" else _accelerate)(launch, node)
-    command = [sys.executable, "-m", *map(str, launcher), "train", *launch.arguments]
-    os.execv(sys.executable, command)
+    sys.argv = [*map(str, launcher), "train", *launch.arguments]
+    spare_old_objects()
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":
-    main(Launch.model_validate_json(sys.argv[1]))
+    run_as_the_program(lambda: main(Launch.model_validate_json(sys.argv[1])))
