@@ -126,6 +126,8 @@ class _Recorder(TorchDispatchMode):
             results = tree_map_only(Tensor, self.moved, results)
             if operator.overloadpacket in _COPYING:
                 self.note(Tensor.copy_, results, arguments[0])
+            elif operator is aten.zeros.default:
+                self.note(Tensor.zero_, results)
             elif operator is aten.add.Tensor:
                 self.note(torch.add, *arguments, **options, out=results)
             else:

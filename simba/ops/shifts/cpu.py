@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from simba.ops.dispatch import KernelFunction
+from simba.ops.dispatch import KernelFunction, recorder
 from simba.ops.norm import BatchNorm, copies_of
 from simba.ops.numba_launch import as_array, launch
 from simba.ops.products import cpu_product, cpu_product_gradients
@@ -16,6 +16,8 @@ from simba.ops.shifts import cpu_kernels as kernels
 from simba.ops.shifts.cpu_norm import Norm
 from simba.ops.shifts.fused import Form, FusedOps, Norms, Operands, Pool
 from simba.ops.shifts.reference import scale_of
+
+SPARE_VALUES = 256
 
 _frozen_views: WeakKeyDictionary[BatchNorm, Norm] = WeakKeyDictionary()
 
@@ -67,11 +69,19 @@ def _gradient_sums(norm: Norm) -> np.ndarray:
     return _zeros(norm.bias.shape, torch.float64 if norm.bias.itemsize == 8 else torch.float32)
 
 
+def _roomy_like(x: Tensor) -> Tensor:
+    """Its memory has room to spare, so that a gradient of its size can take its place later.
+
+    glibc cannot put an aligned array into a gap of just its size, and would grow the heap.
+    """
+    if recorder.get():  # A recording has its own memory.
+        return torch.empty_like(x)
+    return x.new_empty(x.numel() + SPARE_VALUES).resize_(x.shape)
+
+
 def _shifted(x: Tensor, scale: Tensor) -> Tensor:
-    rows = _rows(x)
-    y = x.new_empty(rows.shape[0], rows.shape[1] * rows.shape[2])
-    launch(kernels.shift_joints, rows, scale, as_array(y).reshape(rows.shape))
-    return y
+    launch(kernels.shift_joints, _rows(x), scale, _rows(y := _roomy_like(x)))
+    return y.flatten(1)
 
 
 class _ShiftJointsMix(KernelFunction):
@@ -124,7 +134,7 @@ class _Passes:
         return norm, self.batch, norm.bias.dtype.type(-np.inf if norm.weight.size else 0)
 
     def _shift_frames(self, x: Tensor, norm: Norm) -> Tensor:
-        y, sums = torch.empty_like(x), [norm.moments] * bool(norm.population)
+        y, sums = _roomy_like(x), [norm.moments] * bool(norm.population)
         self._launch(kernels.shift_frames, sums, _rows(x), *self._frame_shift(norm), _rows(y))
         return y
 
@@ -148,7 +158,7 @@ class _Passes:
         if side is None:
             y = self._shift_frames(main, self.norms[0]) if self.norms else main
             return y, (main, lead, None)
-        y, rows, (of_main, of_side) = torch.empty_like(main), _rows(main), self._both_norms()
+        y, rows, (of_main, of_side) = _roomy_like(main), _rows(main), self._both_norms()
         self._launch(
             kernels.norm_add_relu, [of_main.moments, of_side.moments],
             rows, of_main, _rows(side), of_side, bool(self.form.roll),
