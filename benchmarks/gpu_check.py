@@ -8,10 +8,10 @@ not run has failed. `--rehearse` runs it on the CPU, at a tiny size.
 
 import json
 import os
-import subprocess
 import sys
 import time
 from contextlib import suppress
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,28 +20,38 @@ import psutil
 import torch
 
 from benchmarks import speed
-from benchmarks.gpu_checks import CHECKS
+from benchmarks.gpu_checks import CHECKS, run_check
 from benchmarks.gpu_checks.setting import ROOT
 from simba.files import write_atomically
+from simba.process import run_as_the_program
+
+
+def _run_logged(name: str, device: str, folder: Path) -> None:
+    with (folder / f"{name}.log").open("a") as log:
+        for stream in (sys.__stdout__, sys.__stderr__):
+            os.dup2(log.fileno(), stream.fileno())
+    os.chdir(ROOT)
+    run_check(name, device, folder)
 
 
 def run_apart(name: str, device: str, folder: Path, deadline: float) -> dict:
     """A fault on a GPU spoils its process, and a hang must not use up a rare machine's time."""
     if deadline <= 0:
         return {"status": "failed", "result": f"There was no time left. Run it with --only {name}."}
-    command = [sys.executable, "-m", "benchmarks.gpu_checks", name, device, folder]
-    with (folder / f"{name}.log").open("w+") as log:
-        process = psutil.Popen(command, cwd=ROOT, stdout=log, stderr=subprocess.STDOUT)
-        try:
-            failure = process.wait(deadline) and f"It ended with the status {process.wait()}."
-        except psutil.TimeoutExpired:
-            failure = f"It missed its deadline of {deadline:.0f} s."
-            for member in (*process.children(recursive=True), process):
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
-        log.seek(0)
-        if failure:
-            return {"status": "failed", "result": f"{failure}\n{log.read()[-6000:]}"}
+    (log := folder / f"{name}.log").write_text("")
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["torch"])  # It takes seconds to import.
+    process = context.Process(target=_run_logged, args=(name, device, folder))
+    process.start()
+    process.join(deadline)
+    failure = process.exitcode and f"It ended with the status {process.exitcode}."
+    if process.is_alive():
+        failure, late = f"It missed its deadline of {deadline:.0f} s.", psutil.Process(process.pid)
+        for member in (*late.children(recursive=True), late):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    if failure:
+        return {"status": "failed", "result": f"{failure}\n{log.read_text()[-6000:]}"}
     return {"status": "passed", "result": json.loads((folder / f"{name}.json").read_text())}
 
 
@@ -77,4 +87,4 @@ def main(out, rehearse, only, leave_out, deadline, minutes) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_as_the_program(main)

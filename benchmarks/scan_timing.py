@@ -6,7 +6,6 @@ from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
-from torch.utils.benchmark import Timer
 
 from benchmarks.agreement import output_and_gradients, relative_error, scan_inputs
 from simba.ops import scan
@@ -23,6 +22,8 @@ def _mambapy(u, delta, gate, b, c, a, d, bias):
 
 
 def _milliseconds(action: Callable) -> float:
+    from torch.utils.benchmark import Timer  # It is slow to load, and warns of a missing GPU.
+
     timer = Timer("action()", globals={"action": action}, num_threads=torch.get_num_threads())
     return round(1000 * timer.blocked_autorange(min_run_time=0.2).median, 2)
 

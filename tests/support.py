@@ -105,4 +105,5 @@ def assert_same_weights(found, expected, tolerance=0.0):
 
 def imported_by(*arguments, check=True):
     done = run(sys.executable, "-X", "importtime", "-m", "simba", *arguments, check=check)
-    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    return modules | {name.partition(".")[0] for name in modules}

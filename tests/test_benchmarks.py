@@ -77,7 +77,7 @@ def test_a_check_that_is_late_or_cannot_run_has_failed(tmp_path, monkeypatch):
     assert "deadline" in run_apart("training", "cpu", tmp_path, 0.1)["result"]
     assert run_apart("training", "cpu", tmp_path, 0)["status"] == "failed"
     (tmp_path / "triton.py").write_text("raise ImportError('No Triton here')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
     outcome = run_apart("kernels", "cpu", tmp_path, 120)
     assert outcome["status"] == "failed" and "No Triton here" in outcome["result"]
 

@@ -1,9 +1,15 @@
 """What the GPU check checks. Each function raises on a fault, and returns its figures."""
 
+import json
 from functools import partial
+from pathlib import Path
+
+import torch
 
 from benchmarks.gpu_checks import kernels, runs, steps
+from benchmarks.gpu_checks.setting import Setting
 from benchmarks.gpu_checks.timing import model_speed, scan_speed
+from simba.process import spare_old_objects
 
 # The most telling come first. Compiling the peer takes minutes, so it comes last.
 CHECKS = {
@@ -30,3 +36,9 @@ CHECKS = {
     "score_peer": partial(model_speed, "ntu", 64, "score", "gpu-peer"),
     "train_peer": partial(model_speed, "ntu", 64, "train", "gpu-peer"),
 }
+
+
+def run_check(name: str, device: str, folder: Path) -> None:
+    spare_old_objects()
+    torch.manual_seed(0)
+    (folder / f"{name}.json").write_text(json.dumps(CHECKS[name](Setting(device, folder))))
