@@ -148,6 +148,7 @@ CONTENDERS: dict[str, Callable[[Trial], Steps]] = {
     "gpu-peer": lambda trial: baseline(trial, "bf16", compiled=True, scan_kernel=True),
     "simba": lambda trial: ours(trial, "auto"),
     "simba-fp32": lambda trial: ours(trial, "fp32"),
+    "simba-fp64": lambda trial: ours(trial, "fp64"),
     "simba-onnx": lambda trial: onnx_runtime(trial, "fp32"),
     "simba-int8": lambda trial: onnx_runtime(trial, "int8"),
 }
