@@ -1,7 +1,4 @@
-"""What the Triton kernels share: their launch, and a few functions.
-
-Loops use `while`, because Triton 3.6's interpreter cannot run a `for` of run-time length.
-"""
+"""What the Triton kernels share: their launch, and a few functions."""
 
 from typing import Any
 
@@ -9,12 +6,13 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.utils._pytree import tree_iter
 
 OPTIONS = {"enable_fp_fusion": True}  # Triton's default is changing.
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
-    with torch.cuda.device_of(next(x for x in arguments if isinstance(x, Tensor))):
+    with torch.cuda.device_of(next(x for x in tree_iter(arguments) if isinstance(x, Tensor))):
         kernel[grid](*arguments, **constants, **OPTIONS)
 
 
