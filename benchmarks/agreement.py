@@ -34,17 +34,13 @@ def output_and_gradients(function: Callable, inputs: Sequence[Tensor], dy: Tenso
 
 
 def scan_inputs(
-    frames: int, batch: int, channels: int, dtype: torch.dtype, device: str = "cpu", states=16
+    frames: int, batch: int, channels: int, dtype: torch.dtype, device: str = "cpu"
 ) -> list[Tensor]:
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, device=device).to(dtype)
 
-    sequences = [
-        random(frames, batch, width) for width in (channels, channels, channels, states, states)
-    ]
-    rates, skip, bias = (
-        widened(random(*s)) for s in ((channels, states), (channels,), (channels,))
-    )
+    sequences = [random(frames, batch, width) for width in (channels, channels, channels, 16, 16)]
+    rates, skip, bias = (widened(random(*s)) for s in ((channels, 16), (channels,), (channels,)))
     return [*sequences, -rates.exp(), skip, 2 * bias - 3]
 
 
@@ -68,9 +64,7 @@ def _coarse(x: Tensor) -> Tensor:
 # Each takes the ops, three activations, and a norm by joint and one by channel.
 SHIFT_CASES = {
     "shift_joints": lambda ops, x, y, z, p: torch.add(
-        *ops.shift_joints_mix(
-            x, p["joint"].weight, p["joint"].bias @ p["joint"].weight.T / len(x), None
-        )
+        *ops.shift_joints_mix(x, p["joint"].weight, p["joint"].bias @ p["joint"].weight.T / len(x))
     ),
     "norm_shift_frames": lambda ops, x, y, z, p: ops.norm_shift_frames(x, p["channel"]),
     "bias_shift": lambda ops, x, y, z, p: ops.bias_shift_frames_relu(x, p["channel"].bias[:, 0]),
@@ -124,23 +118,6 @@ def _reference(op: str) -> ModuleType:
     return import_module(f"simba.ops.{op}.reference")
 
 
-def _shifted_mix(*inputs: Tensor | None) -> tuple[Tensor, Tensor]:
-    return import_module("simba.ops.shifts.gpu_mix").ShiftedMix.run(*inputs)
-
-
-class _Sums(torch.autograd.Function):
-    """Gives the sums a gradient, which the other ops' checks expect."""
-
-    @staticmethod
-    def forward(ctx, *parts: Tensor) -> tuple[Tensor, ...]:
-        ctx.shapes = [x.shape for x in parts]
-        return tuple(_kernels("sums").column_sums(*parts))
-
-    @staticmethod
-    def backward(ctx, *gradients: Tensor) -> tuple[Tensor, ...]:
-        return tuple(map(Tensor.expand, gradients, ctx.shapes))
-
-
 def _members(x: Tensor) -> Tensor:
     return F.one_hot(torch.arange(x.shape[1]) % 2, 2).to(x.device, widened(x).dtype)
 
@@ -158,30 +135,10 @@ OTHER_OPS = {
         lambda x, parts, w: _reference("gate").blend_with_parts(x, w, parts, _members(x)),
         lambda c, v, t, n: ([(c, v, t * n), (c, 2, t * n)], [(c, 1)]),
     ),
-    "pool": (
-        lambda x: _kernels("gate").pool_parts(x, _members(x).T.contiguous() / 4),
-        lambda x: _members(x).T / 4 @ x,
-        lambda c, v, t, n: ([(c, v, t * n)], []),
-    ),
     "residual": (
         lambda *inputs: _kernels("residual").add_rms_norm(*inputs, 1e-5),
         lambda *inputs: _reference("residual").add_rms_norm(*inputs, 1e-5),
         lambda c, v, t, n: ([(c, v, t, n), (t, n, v * c)], [(v * c,)]),
-    ),
-    "mix": (
-        lambda *inputs: torch.cat(_shifted_mix(*inputs, None)),
-        lambda *inputs: torch.cat(reference.shift_joints_mix(*inputs, None)),
-        lambda c, v, t, n: ([(c, v, t, n)], [(c, v), (c, c)]),
-    ),
-    "mix_and_shortcut": (
-        lambda *inputs: torch.cat(_shifted_mix(*inputs)),
-        lambda *inputs: torch.cat(reference.shift_joints_mix(*inputs)),
-        lambda c, v, t, n: ([(c, v, t, n)], [(c, v), (3 * c, c), (3 * c, c)]),
-    ),
-    "sums": (
-        lambda *parts: torch.cat(_Sums.apply(*parts)),
-        lambda *parts: torch.cat([x.sum(0) for x in parts]),
-        lambda c, v, t, n: ([], [(c, v * t * n), (n, c)]),
     ),
     "products": (
         lambda x, a, b: GpuProduct.run(GpuProduct.run(a, x, x.dtype).T, b.T, x.dtype),
@@ -189,12 +146,6 @@ OTHER_OPS = {
         lambda c, v, t, n: ([(c, v * t * n)], [(c + 1, c), (v, c + 1)]),
     ),
 }
-
-
-def other_ops(dtype: torch.dtype, on_a_gpu: bool = True) -> list[str]:
-    """The mixes are for half precision, and Triton's interpreter cannot multiply bf16."""
-    mixes = dtype == torch.float16 or (dtype == torch.bfloat16 and on_a_gpu)
-    return [name for name in OTHER_OPS if mixes or not name.startswith("mix")]
 
 
 def other_op_results(name: str, shape, dtype: torch.dtype, device: str = "cpu") -> tuple:

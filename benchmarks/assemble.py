@@ -27,7 +27,6 @@ from simba.ops.shifts import gpu as shifts
 
 # Triton compiles other code where a size is 1, and where it is a multiple of 16.
 VARIANTS = {80: (torch.float32, (18, 25, 1, 1)), 90: (torch.bfloat16, (32, 25, 4, 16))}
-MIXED = (72, 25, 4, 16), torch.bfloat16  # The largest tiles.
 
 
 def assemble(ptx: str, architecture: str) -> str:
@@ -81,7 +80,7 @@ def compiled_kernels(capability: int, dtype: torch.dtype, shape: tuple[int, ...]
                 shifts.OPS, case, *agreement.shift_operands(shape, dtype, training)
             )
         for name in agreement.OTHER_OPS.keys() - {"products"}:
-            agreement.other_op_results(name, *MIXED if name.startswith("mix") else (shape, dtype))
+            agreement.other_op_results(name, shape, dtype)
     return list(compiled.values())
 
 
@@ -90,8 +89,7 @@ def main() -> None:
         for binary in compiled_kernels(capability, *variant):
             ptx = binary.asm["ptx"]
             architecture = re.search(r"\.target (\w+)", ptx)[1]
-            shared = f"{binary.metadata.shared} bytes shared"
-            print(f"{binary.name} {architecture}: {assemble(ptx, architecture)}, {shared}")
+            print(f"{binary.name} {architecture}: {assemble(ptx, architecture)}")
 
 
 if __name__ == "__main__":

@@ -36,13 +36,6 @@ def test_extreme_steps(kernels, bias):
     assert scan_error(module, inputs) < TOLERANCE[torch.float32]
 
 
-@pytest.mark.parametrize("states", [4, 32])
-def test_other_numbers_of_states(kernels, states):
-    module, device = kernels
-    inputs = scan_inputs(5, 1, 40, torch.float32, device, states)
-    assert scan_error(module, inputs) < TOLERANCE[torch.float32]
-
-
 @given(frames=st.integers(1, 70), batch=st.integers(1, 4), channels=st.integers(2, 200))
 def test_cpu_kernel_at_any_size(frames, batch, channels):
     torch.manual_seed(channels)
@@ -59,6 +52,5 @@ def test_is_a_well_formed_operator():
 def test_triton_kernels_assemble_for_ampere_and_hopper():
     require(find_spec("triton"), "Triton is not installed")
     lines = run(sys.executable, "-m", "benchmarks.assemble").stdout.splitlines()
-    assert len({line.partition(":")[0] for line in lines}) == 19 * 2  # Kernels and architectures.
+    assert len({line.partition(":")[0] for line in lines}) == 14 * 2  # Kernels and architectures.
     assert all(": 0 bytes spill stores" in line for line in lines), lines
-    assert max(int(line.split()[-3]) for line in lines) <= 99 * 1024  # A GeForce card has no more.

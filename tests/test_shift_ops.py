@@ -5,15 +5,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.agreement import SHIFT_CASES as CASES
 from benchmarks.agreement import (
+    OTHER_OPS,
     TOLERANCE,
     other_op_error,
-    other_ops,
     output_and_gradients,
     relative_error,
     shift_error,
 )
+from benchmarks.agreement import SHIFT_CASES as CASES
 from simba.ops.conv import split_conv_silu
 from simba.ops.dispatch import use_kernels, widened
 from simba.ops.norm import BatchNorm
@@ -42,19 +42,13 @@ def test_triton_kernels_match_the_reference(case, dtype, training, monkeypatch):
     assert shift_error(gpu.OPS, case, (10, 3, 7, 3), dtype, training, device) < TOLERANCE[dtype]
 
 
-@pytest.mark.parametrize("shape", [(5, 3, 1, 1), (45, 3, 7, 3), (11, 2, 25, 7)], ids=str)
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [(name, dtype) for dtype in TOLERANCE for name in other_ops(dtype, torch.cuda.is_available())],
-    ids=str,
-)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(5, 3, 1, 1), (45, 3, 7, 3)], ids=str)
+@pytest.mark.parametrize("name", OTHER_OPS)
 def test_the_other_gpu_ops_match_their_references(name, shape, dtype, monkeypatch):
     require(find_spec("triton"), "Triton is not installed")
-    monkeypatch.setattr("simba.ops.gate.gpu.BLOCK", 64)
-    monkeypatch.setattr("simba.ops.shifts.gpu_mix.FEWEST_TERMS", 64)
-    monkeypatch.setattr("simba.ops.products.LEAST_FOR_PADDING", 1000)
-    if name == "products" and not torch.cuda.is_available():
-        # Only a GPU has this product; a stand-in widens first.
+    monkeypatch.setattr("simba.ops.gate.gpu.BLOCK", 16)
+    if not torch.cuda.is_available():  # Only a GPU has this product; a stand-in widens first.
         monkeypatch.setattr(torch, "mm", lambda a, b, out_dtype: a.to(out_dtype) @ b.to(out_dtype))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     assert other_op_error(name, shape, dtype, device) < TOLERANCE[dtype]

@@ -62,7 +62,7 @@ def test_the_plugin_under_nvidias_own_plugin_code():
     inputs = scan_inputs(5, 3, 70, dtype, device)
     y = torch.full_like(inputs[0], torch.nan)
     gpu.forward_kernel[tuple(report["grid"])](
-        *inputs, *report["scalars"], y, STATES=16, BLOCK=gpu.BLOCK, CHUNK=gpu.CHUNK
+        *inputs, *report["scalars"], y, STATES=16, BLOCK=gpu.BLOCK
     )
     exact = reference.selective_scan(*(x.double() for x in inputs))
     assert relative_error(y, exact) < TOLERANCE[dtype]

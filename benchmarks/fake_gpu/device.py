@@ -141,7 +141,6 @@ def fake_gpu() -> Iterator[Counts]:
         "torch.cuda.current_device": lambda: 0,
         "torch.cuda.is_bf16_supported": lambda **_: True,
         "torch.cuda.is_current_stream_capturing": lambda: False,
-        "torch.cuda.get_device_capability": lambda _: (9, 0),
         "torch.cuda.mem_get_info": lambda _: (80 * 10**9,) * 2,
         "torch.cuda.device_of": lambda _: nullcontext(),
         "torch.cuda.synchronize": lambda *_: counts.wait("torch.cuda.synchronize"),

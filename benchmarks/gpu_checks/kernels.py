@@ -35,7 +35,7 @@ def _errors(setting: Setting, precision: str, shape: tuple[int, ...]) -> dict[st
     for case, training in product(agreement.SHIFT_CASES, (True, False)[: 1 + setting.real]):
         error = agreement.shift_error(shifts.OPS, case, shape, dtype, training, device)
         errors[case] = max(error, errors.get(case, 0))
-    for name in agreement.other_ops(dtype, setting.real):
+    for name in agreement.OTHER_OPS:
         # Only a GPU multiplies half precision into fp32.
         if setting.real or name != "products" or dtype.itemsize > 2:
             errors[name] = agreement.other_op_error(name, shape, dtype, device)

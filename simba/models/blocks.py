@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from simba.models import fused
 from simba.models.fusing import fusable
-from simba.ops.gate import blend_with_parts, pool_parts
+from simba.ops.gate import blend_with_parts
 from simba.ops.norm import BatchNorm
-from simba.ops.products import every_nth_frame, mix_channels
+from simba.ops.products import cast_once, every_nth_frame, mix_channels
 from simba.ops.shifts import shift_frames, shift_joints
 from simba.ops.shifts.reference import keep_scale
 
@@ -31,7 +31,7 @@ class Pointwise(nn.Module):
         return mix_channels(self.weight, x)
 
     def freeze_for_scoring(self, dtype: torch.dtype) -> None:
-        self.weight.data = self.weight.data.to(dtype)
+        self.weight.data = cast_once(self.weight.data, dtype)
 
 
 class Shortcut(nn.Module):
@@ -103,10 +103,11 @@ class PartitionGate(nn.Module):
         self.blend = nn.Parameter(torch.full((c_out, 1), 0.5))
 
     def forward(self, layer_input: Tensor, lifted: Tensor) -> Tensor:
-        z = pool_parts(layer_input.flatten(2), self.pool)  # Eq. 22
+        z = self.pool @ layer_input.flatten(2)  # Eq. 22
         e = mix_channels((1 - self.blend) * self.projection, z)  # Eq. 23, times 1 - W
-        blended = blend_with_parts(lifted.flatten(2), self.blend, e, self.members)  # Eq. 24
-        return blended.view_as(lifted)
+        return blend_with_parts(lifted.flatten(2), self.blend, e, self.members).view_as(
+            lifted
+        )  # 24
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": [self.blend], "matrices": False}]

@@ -29,15 +29,13 @@ def _is_shortcut(x: Tensor, shortcut: Any) -> bool:
     return is_unhooked(norm) if type(norm) is nn.Identity else _is_norm(x, norm)
 
 
-def _norm_of(shortcut: Any) -> BatchNorm | None:
-    """It is left for the kernel that adds the shortcut."""
-    norm = shortcut._modules["norm"]
-    return None if type(norm) is nn.Identity else norm
-
-
 def _side(shortcut: Any, x: Tensor) -> tuple[Tensor, BatchNorm | None]:
-    conv, x = shortcut._modules["conv"], every_nth_frame(x, shortcut.stride)
-    return conv.forward(x) if is_unhooked(conv) else conv(x), _norm_of(shortcut)
+    """Leaves the shortcut's norm for the kernel that adds it."""
+    conv, norm = shortcut._modules["conv"], shortcut._modules["norm"]
+    x = every_nth_frame(x, shortcut.stride)
+    return conv.forward(x) if is_unhooked(conv) else conv(x), None if type(
+        norm
+    ) is nn.Identity else norm
 
 
 def spatial_shift(
@@ -48,13 +46,8 @@ def spatial_shift(
     stock = computes(conv, "Pointwise.forward") and _is_norm(x, norm) and _is_shortcut(x, shortcut)
     if not stock or mask.shape != x.shape[:2]:
         return None
-    side_conv = shortcut._modules["conv"]
-    if shortcut.stride == 1 and computes(side_conv, "Pointwise.forward"):
-        mixed, side = ops.shift_joints_mix(x, mask, conv.weight, side_conv.weight)
-    else:
-        mixed, x = ops.shift_joints_mix(x, mask, conv.weight, None)
-        side, _ = _side(shortcut, x)
-    return ops.norm_add_relu(mixed, norm, side, _norm_of(shortcut), unshift=True, skip=skip)
+    mixed, x = ops.shift_joints_mix(x, mask, conv.weight)
+    return ops.norm_add_relu(mixed, norm, *_side(shortcut, x), unshift=True, skip=skip)
 
 
 def decode(ops: FusedOps, _layer: Any, y: Tensor, block: Any, skip: Tensor) -> Tensor | None:

@@ -32,7 +32,7 @@ TESTED = {
     "LearntShift.forward": "e3050275",
     "Mamba.branches": "56f5e3fd",
     "Mamba.forward": "984bc1f6",
-    "PartitionGate.forward": "c2b1746f",
+    "PartitionGate.forward": "b24ff59b",
     "Pointwise.forward": "291913e8",
     "Projection.forward": "a05df34f",
     "ShiftGcnLayer.forward": "eb7975e8",

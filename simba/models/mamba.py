@@ -11,7 +11,7 @@ from simba.models import fused
 from simba.models.fusing import fusable
 from simba.ops.conv import causal_conv
 from simba.ops.dispatch import activation_dtype
-from simba.ops.products import linear, packed
+from simba.ops.products import cast_once, linear, packed
 from simba.ops.residual.reference import flatten_frames, unflatten_frames
 from simba.ops.scan import selective_scan
 
@@ -25,7 +25,7 @@ class Projection(nn.Linear):
         return linear(x, self.weight)
 
     def freeze_for_scoring(self, dtype: torch.dtype) -> None:
-        weight = self.weight.data if dtype == torch.float16 else self.weight.data.to(dtype)
+        weight = self.weight.data if dtype == torch.float16 else cast_once(self.weight.data, dtype)
         self.weight = nn.Parameter(packed(weight), requires_grad=False)
 
 

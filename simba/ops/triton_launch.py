@@ -1,4 +1,7 @@
-"""What the Triton kernels share: their launch, and a few functions."""
+"""What the Triton kernels share: their launch, and a few functions.
+
+Loops use `while`, because Triton 3.6's interpreter cannot run a `for` of run-time length.
+"""
 
 from typing import Any
 
@@ -6,13 +9,12 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.utils._pytree import tree_iter
 
 OPTIONS = {"enable_fp_fusion": True}  # Triton's default is changing.
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
-    with torch.cuda.device_of(next(x for x in tree_iter(arguments) if isinstance(x, Tensor))):
+    with torch.cuda.device_of(next(x for x in arguments if isinstance(x, Tensor))):
         kernel[grid](*arguments, **constants, **OPTIONS)
 
 

@@ -1,18 +1,9 @@
-"""The partition gate's means of the body parts, and its blend of each joint with its part."""
+"""The partition gate's blend of each joint with its body part."""
 
 from torch import Tensor
 
-from simba.ops.dispatch import activation_dtype, on_cpu_kernels, on_gpu_kernels, widened
+from simba.ops.dispatch import on_cpu_kernels, on_gpu_kernels, widened
 from simba.ops.gate import reference
-
-
-def pool_parts(x: Tensor, pool: Tensor) -> Tensor:
-    """`pool @ x` for (channels, joints, length). `pool` has a single share in each column."""
-    if on_gpu_kernels(x) and pool.shape[1:] == x.shape[1:2]:
-        from simba.ops.gate import gpu
-
-        return gpu.pool_parts(x.to(activation_dtype(x)), pool)
-    return pool @ x
 
 
 def blend_with_parts(x: Tensor, weight: Tensor, per_part: Tensor, members: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The gate in Triton. A program takes a block of one part of one channel."""
+"""The gate's blend in Triton. A program takes a block of one part of one channel."""
 
 from typing import Any
 
@@ -13,48 +13,26 @@ from simba.ops.triton_launch import launch, read, zeros_for
 BLOCK = 1024
 
 
-def _launch(kernel: Any, per_part: Tensor, shares: Tensor, *others: Tensor | None) -> None:
-    """`shares` is (joints, parts), in any memory order."""
-    channels, parts, length = per_part.shape
-    grid, sizes = (channels * parts, triton.cdiv(length, BLOCK)), (*shares.shape, length)
-    launch(kernel, grid, per_part, shares, *others, *sizes, *shares.stride(), BLOCK=BLOCK)
-
-
-class _Pool(KernelFunction):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, pool: Tensor) -> Tensor:
-        ctx.save_for_backward(pool)
-        per_part = x.new_empty(len(x), len(pool), x.shape[2])
-        _launch(collect, per_part, pool.T, x, None, None, None, None)
-        return per_part
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
-        (pool,) = ctx.saved_tensors
-        dx = dy.new_empty(len(dy), pool.shape[1], dy.shape[2])
-        _launch(spread, dy.contiguous(), pool.T, None, None, dx)
-        return dx, None
-
-
 class _Blend(KernelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, per_part: Tensor, members: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight, members)
-        _launch(spread, per_part, members, x, weight, y := torch.empty_like(x))
+        (channels, parts, length), y = per_part.shape, torch.empty_like(x)
+        ctx.grid = channels * parts, triton.cdiv(length, BLOCK)
+        ctx.sizes = x.shape[1], parts, length
+        launch(blend, ctx.grid, x, weight, per_part, members, y, *ctx.sizes, BLOCK=BLOCK)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         x, weight, members = ctx.saved_tensors
-        (channels, _, length), parts = x.shape, members.shape[1]
-        dx, dper_part = torch.empty_like(x), x.new_empty(channels, parts, length)
-        dweight = weight.new_empty(channels, parts * triton.cdiv(length, BLOCK))
-        _launch(collect, dper_part, members, dy.contiguous(), x, weight, dx, dweight)
-        return dx, dweight.sum(1, keepdim=True), dper_part, None
-
-
-def pool_parts(x: Tensor, pool: Tensor) -> Tensor:
-    return _Pool.run(x.contiguous(), pool)
+        dx, dper_part = torch.empty_like(x), x.new_empty(len(x), *ctx.sizes[1:])
+        dweight = weight.new_empty(ctx.grid)
+        launch(
+            blend_backward, ctx.grid, x, weight, members, dy.contiguous(), dx, dweight, dper_part,
+            *ctx.sizes, BLOCK=BLOCK,
+        )  # fmt: skip
+        return dx, dweight.view(len(x), -1).sum(1, keepdim=True), dper_part, None
 
 
 def blend_with_parts(x: Tensor, weight: Tensor, per_part: Tensor, members: Tensor) -> Tensor:
@@ -62,42 +40,36 @@ def blend_with_parts(x: Tensor, weight: Tensor, per_part: Tensor, members: Tenso
 
 
 @triton.jit
-def spread(
-    per_part_ptr: tl.tensor, shares_ptr: tl.tensor, x_ptr: tl.tensor, weight_ptr: tl.tensor,
-    y_ptr: tl.tensor, joints: tl.tensor, parts: tl.tensor, length: tl.tensor,
-    by_joint: tl.tensor, by_part: tl.tensor, BLOCK: tl.constexpr,
+def blend(
+    x_ptr: tl.tensor, weight_ptr: tl.tensor, per_part_ptr: tl.tensor, members_ptr: tl.tensor,
+    y_ptr: tl.tensor, joints: tl.tensor, parts: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each joint gets its share of its part's row, plus `weight * x` if there is an x."""
     row, i = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    weight, v = tl.load(weight_ptr + row // parts), 0
     per_part = read(per_part_ptr + row * length + i, i < length)
-    for v in range(joints):
-        share = tl.load(shares_ptr + v * by_joint + row % parts * by_part)
-        if share > 0:
-            at, y = (row // parts * joints + v) * length + i, share * per_part
-            if x_ptr is not None:
-                y += read(x_ptr + at, i < length) * tl.load(weight_ptr + row // parts)
-            tl.store(y_ptr + at, y, mask=i < length)
+    while v < joints:
+        if tl.load(members_ptr + v * parts + row % parts) > 0:
+            at = (row // parts * joints + v) * length + i
+            tl.store(y_ptr + at, read(x_ptr + at, i < length) * weight + per_part, mask=i < length)
+        v += 1
 
 
 @triton.jit
-def collect(
-    per_part_ptr: tl.tensor, shares_ptr: tl.tensor, y_ptr: tl.tensor, x_ptr: tl.tensor,
-    weight_ptr: tl.tensor, dx_ptr: tl.tensor, dweight_ptr: tl.tensor,
-    joints: tl.tensor, parts: tl.tensor, length: tl.tensor,
-    by_joint: tl.tensor, by_part: tl.tensor, BLOCK: tl.constexpr,
+def blend_backward(
+    x_ptr: tl.tensor, weight_ptr: tl.tensor, members_ptr: tl.tensor, dy_ptr: tl.tensor,
+    dx_ptr: tl.tensor, dweight_ptr: tl.tensor, dper_part_ptr: tl.tensor,
+    joints: tl.tensor, parts: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Sums the joints' shares of `y`. With an x, this is the backward of `spread`."""
     row, i = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    dweight, per_part = zeros_for(y_ptr, BLOCK), zeros_for(y_ptr, BLOCK)
-    for v in range(joints):
-        share = tl.load(shares_ptr + v * by_joint + row % parts * by_part)
-        if share > 0:
+    weight, v = tl.load(weight_ptr + row // parts), 0
+    dweight, dper_part = zeros_for(x_ptr, BLOCK), zeros_for(x_ptr, BLOCK)
+    while v < joints:
+        if tl.load(members_ptr + v * parts + row % parts) > 0:
             at = (row // parts * joints + v) * length + i
-            y = read(y_ptr + at, i < length)
-            per_part += share.to(y.dtype) * y
-            if x_ptr is not None:
-                tl.store(dx_ptr + at, y * tl.load(weight_ptr + row // parts), mask=i < length)
-                dweight += y * read(x_ptr + at, i < length)
-    tl.store(per_part_ptr + row * length + i, per_part, mask=i < length)
-    if x_ptr is not None:
-        tl.store(dweight_ptr + row * tl.num_programs(1) + tl.program_id(1), tl.sum(dweight))
+            dy = read(dy_ptr + at, i < length)
+            tl.store(dx_ptr + at, dy * weight, mask=i < length)
+            dweight += dy * read(x_ptr + at, i < length)
+            dper_part += dy
+        v += 1
+    tl.store(dper_part_ptr + row * length + i, dper_part, mask=i < length)
+    tl.store(dweight_ptr + row * tl.num_programs(1) + tl.program_id(1), tl.sum(dweight))

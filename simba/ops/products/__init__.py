@@ -10,8 +10,7 @@ from simba.ops.hardware import resolve_precision
 from simba.ops.tracing import is_traced, node
 
 _USUAL_ROWS = 64  # A hint; any number of rows works.
-# cuBLAS's fastest half-precision kernels need sizes that are multiples. Large products are padded.
-_ALIGNMENT, LEAST_FOR_PADDING = 8, 2**29
+_ALIGNMENT = 8  # cuBLAS's fastest half-precision kernels need each row to start on a multiple.
 # Torch sends fp32 products to MKL, which leaves AMD's AVX-512 unused. oneDNN is slower to call.
 _HAS_WIDE_VECTORS = torch.backends.mkl.is_available() and torch.cpu._is_avx512_supported()
 _LEAST_FOR_ONEDNN = 2**20  # Multiplications.
@@ -48,16 +47,12 @@ class _CpuProduct(KernelFunction):
         return *cpu_product_gradients(left, right, grad), None
 
 
-def _cast(matrix: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:
-    """With zeros added until both sizes are multiples, and in the same memory order."""
-    rows, columns = matrix.shape
-    if not (rows % multiple or columns % multiple):
-        return matrix.to(dtype)
+def _aligned_copy(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     if matrix.stride(1) != 1 and matrix.stride(0) == 1:
-        return _cast(matrix.T, dtype, multiple).T
-    padded = matrix.new_zeros(rows + -rows % multiple, columns + -columns % multiple, dtype=dtype)
-    padded[:rows, :columns].copy_(matrix)
-    return padded
+        return _aligned_copy(matrix.T, dtype).T
+    rows, columns = matrix.shape
+    padded = matrix.new_empty(rows, columns + -columns % _ALIGNMENT, dtype=dtype)
+    return padded[:, :columns].copy_(matrix)
 
 
 def _gpu_gradient(left: Tensor, right: Tensor, of: Tensor, dtype: torch.dtype) -> Tensor:
@@ -71,26 +66,21 @@ def _gpu_gradient(left: Tensor, right: Tensor, of: Tensor, dtype: torch.dtype) -
 class GpuProduct(KernelFunction):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
-        pads = dtype.itemsize == 2 and len(left) * right.numel() >= LEAST_FOR_PADDING
-        ctx.dtypes, ctx.multiple = (left.dtype, right.dtype), _ALIGNMENT if pads else 1
-        rows, _, columns = ctx.sizes = *left.shape, right.shape[1]
-        left, right = (_cast(x, dtype, ctx.multiple) for x in (left, right))
+        ctx.dtypes = left.dtype, right.dtype
+        left, right = (x if x.dtype == dtype else _aligned_copy(x, dtype) for x in (left, right))
         ctx.save_for_backward(left, right)
-        result = left @ right
-        return result if result.shape == (rows, columns) else result[:rows, :columns].clone()
+        return left @ right
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        (left, right), (rows, depth, columns) = ctx.saved_tensors, ctx.sizes
-        grad = _cast(grad, grad.dtype, ctx.multiple)
+        left, right = ctx.saved_tensors
         dleft = _gpu_gradient(grad, right.T, left, ctx.dtypes[0])
-        dright = _gpu_gradient(left.T, grad, right, ctx.dtypes[1])
-        return dleft[:rows, :depth], dright[:depth, :columns], None
+        return dleft, _gpu_gradient(left.T, grad, right, ctx.dtypes[1]), None
 
 
 def product(left: Tensor, right: Tensor, activation: Tensor) -> Tensor:
     """`left @ right` for two matrices, in the type that `activation` gets."""
-    if left.is_cpu and left.dtype == right.dtype == torch.bfloat16 and not torch.is_grad_enabled():
+    if left.dtype == right.dtype == torch.bfloat16 and not torch.is_grad_enabled():
         return torch.mm(left, right)  # Scoring's usual case, which one clip would feel.
     dtype = activation_dtype(activation)
     if on_cpu_kernels(activation):
@@ -110,6 +100,11 @@ def mix_channels(weight: Tensor, x: Tensor) -> Tensor:
 def every_nth_frame(x: Tensor, stride: int) -> Tensor:
     """What a 1x1 convolution with this stride reads, of (channels, joints, frames, batch)."""
     return x if stride == 1 else x[:, :, ::stride].contiguous()
+
+
+def cast_once(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """A weight that will not change, as each product would cast it anew."""
+    return _aligned_copy(weight, dtype) if weight.is_cuda else weight.to(dtype)
 
 
 def packed(weight: Tensor) -> Tensor:

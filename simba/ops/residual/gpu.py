@@ -8,7 +8,6 @@ import triton.language as tl
 from torch import Tensor
 
 from simba.ops.dispatch import KernelFunction
-from simba.ops.sums import column_sums
 from simba.ops.triton_launch import launch, read, zeros_for
 
 TILE = {"FRAMES": 16, "FEATURES": 64}
@@ -32,7 +31,7 @@ class _AddRmsNorm(KernelFunction):
             add_norm_backward, ctx.grid, features, weight, inverse, dy.contiguous(), dfeatures,
             dweight, *ctx.sizes, **TILE,
         )  # fmt: skip
-        return dy, dfeatures, column_sums(dweight)[0], None
+        return dy, dfeatures, dweight.sum(0), None
 
 
 def add_rms_norm(x: Tensor, features: Tensor, weight: Tensor, epsilon: float) -> Tensor:

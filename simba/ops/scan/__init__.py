@@ -15,7 +15,6 @@ from torch import Tensor
 from simba.errors import SimbaError
 from simba.ops.dispatch import on_cpu_kernels, on_gpu_kernels, widened
 from simba.ops.scan import mamba_ssm, reference
-from simba.ops.sums import column_sums
 from simba.ops.tracing import is_traced, node
 
 SCAN_VARIABLE = "SIMBA_SCAN"
@@ -84,8 +83,7 @@ def run_backward(kernels: ModuleType, dy: Tensor, *inputs: Tensor) -> list[Tenso
     kernels.backward(
         [x.contiguous() for x in inputs], dy.contiguous(), whole + by_block + by_sequence
     )
-    db, dc, *of_parameters = column_sums(*by_block, *by_sequence)
-    return [*whole, db.to(b.dtype), dc.to(b.dtype), *of_parameters]
+    return whole + [x.sum(0).to(b.dtype) for x in by_block] + [x.sum(0) for x in by_sequence]
 
 
 torch.library.impl("simba::selective_scan", ("cpu", "cuda"), _direct)

@@ -15,7 +15,7 @@ from simba.ops.products import cpu_product, cpu_product_gradients
 from simba.ops.shifts import cpu_kernels as kernels
 from simba.ops.shifts.cpu_norm import Norm
 from simba.ops.shifts.fused import Form, FusedOps, Norms, Operands, Pool
-from simba.ops.shifts.reference import scale_of, through
+from simba.ops.shifts.reference import scale_of
 
 SPARE_VALUES = 256
 
@@ -186,11 +186,8 @@ class _Passes:
         return (dmain, dlead, dside), tuple(of_norms)
 
 
-def _shift_joints_mix(
-    x: Tensor, mask: Tensor, weight: Tensor, shortcut: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    mixed, x = _ShiftJointsMix.run(x.contiguous(), scale_of(mask), weight)
-    return mixed, through(shortcut, x)
+def _shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    return _ShiftJointsMix.run(x.contiguous(), scale_of(mask), weight)
 
 
 OPS = FusedOps(_Passes, _shift_joints_mix)

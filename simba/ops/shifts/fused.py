@@ -76,7 +76,7 @@ def _like(x: Tensor | None, main: Tensor) -> Tensor | None:
 @dataclass(frozen=True)
 class FusedOps:
     passes: Callable[[Form, Norms, Tensor, Pool | None], Passes]
-    shift_joints_mix: Callable[[Tensor, Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor]]
+    shift_joints_mix: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
     def _combine(
         self, form: Form, norms: Norms, main: Tensor, lead: Tensor | None = None,

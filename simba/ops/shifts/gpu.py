@@ -11,16 +11,10 @@ from simba.ops.norm import BatchNorm
 from simba.ops.products import mix_channels
 from simba.ops.shifts import gpu_kernels as kernels
 from simba.ops.shifts.fused import Form, FusedOps, Norms, Operands, Pool
-from simba.ops.shifts.gpu_mix import ShiftedMix, suits_tensor_cores
-from simba.ops.shifts.reference import FRAME_OFFSETS, through
+from simba.ops.shifts.reference import FRAME_OFFSETS
 from simba.ops.triton_launch import launch
 
 BLOCK = 1024
-
-
-def _tiling(length: int) -> dict[str, int]:
-    """Each warp repeats a row's scalar work, so a short row gets few."""
-    return {"BLOCK": BLOCK, "num_warps": 4}
 
 
 class _ShiftJoints(KernelFunction):
@@ -73,11 +67,11 @@ class _Passes:
         self.form, self.pool, self.grid = form, pool, (channels * joints,)
         self.m, self.s = (_Norm(norm, main) for norm in norms)
         self.sizes = joints, frames * batch, batch, channels // len(FRAME_OFFSETS) * form.slide
-        self.beyond_a_row, self.tiling = bool(self.m.rows or pool), _tiling(frames * batch)
+        self.beyond_a_row = bool(self.m.rows or pool)
 
     def _constants(self, lead: Tensor | None) -> dict[str, Any]:
         roll, slide, relu = self.form
-        return {"ROLL": roll, "SLIDE": slide and lead is None, "RELU": relu} | self.tiling
+        return {"ROLL": roll, "SLIDE": slide and lead is None, "RELU": relu, "BLOCK": BLOCK}
 
     def forward(
         self, main: Tensor, lead: Tensor | None, side: Tensor | None, skip: Tensor | None
@@ -88,7 +82,7 @@ class _Passes:
             launch(
                 kernels.measure, self.grid, main if measured else None, lead,
                 side if s.population else None, moments, *self.sizes,
-                ROLL=self.form.roll, **self.tiling,
+                ROLL=self.form.roll, BLOCK=BLOCK,
             )  # fmt: skip
             if self.pool:
                 self.pool([moments[0 if measured else 2 : 4 if s.population else 2]])
@@ -118,16 +112,9 @@ class _Passes:
         return (dmain, None if dlead is None else dlead.sum(1), dside), (dm, ds)
 
 
-def _shift_joints_mix(
-    x: Tensor, mask: Tensor, weight: Tensor, shortcut: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    x, mask = x.contiguous(), mask.contiguous()
-    fits = weight.shape[1] == len(x) and (shortcut is None or shortcut.shape == weight.shape)
-    if fits and suits_tensor_cores(x):
-        shortcut = None if shortcut is None else shortcut.contiguous()
-        return ShiftedMix.run(x, mask, weight.contiguous(), shortcut)
-    shifted, x = _ShiftJoints.run(x, mask)
-    return mix_channels(weight, shifted), through(shortcut, x)
+def _shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    shifted, x = _ShiftJoints.run(x.contiguous(), mask.contiguous())
+    return mix_channels(weight, shifted), x
 
 
 OPS = FusedOps(_Passes, _shift_joints_mix)

@@ -8,7 +8,6 @@ frames of the result. A norm whose statistics lie within the row needs no launch
 import triton
 import triton.language as tl
 
-from simba.ops.shifts.gpu_mix import scale_of
 from simba.ops.shifts.gpu_norm import (
     feedback,
     normalised,
@@ -18,7 +17,7 @@ from simba.ops.shifts.gpu_norm import (
     tabulate,
     tracked_statistics,
 )
-from simba.ops.triton_launch import read, zeros_for
+from simba.ops.triton_launch import read, sigmoid, zeros_for
 
 
 @triton.jit
@@ -34,7 +33,8 @@ def _starts(
 
 @triton.jit
 def _scale(mask_ptr: tl.tensor) -> tl.tensor:
-    return scale_of(tl.load(mask_ptr + tl.program_id(0)))
+    """One plus the tanh of this row's mask."""
+    return 2 * sigmoid(2 * tl.load(mask_ptr + tl.program_id(0)))
 
 
 @triton.jit

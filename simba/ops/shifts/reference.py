@@ -69,19 +69,13 @@ def keep_scale(mask: Tensor) -> None:
     vars(mask)["kept_scale"] = scale_of(mask)
 
 
-def shift_joints_mix(
-    x: Tensor, mask: Tensor, weight: Tensor, shortcut: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The 1x1 convolution of `x[c, (v + c) mod V] * (1 + tanh(mask[c, v]))`, and the shortcut's.
+def shift_joints_mix(x: Tensor, mask: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Gives the 1x1 convolution of `x[c, (v + c) mod V] * (1 + tanh(mask[c, v]))`, and `x` again.
 
-    With no shortcut it gives `x` again, which lets a kernel add both gradients in one pass.
+    A shortcut that reads the second result lets a kernel add both gradients in one pass.
     """
     shifted = (shift_joints(x, 1) * scale_of(mask)[..., None, None]).to(x.dtype)
-    return mix_channels(weight, shifted), through(shortcut, x)
-
-
-def through(shortcut: Tensor | None, x: Tensor) -> Tensor:
-    return x if shortcut is None else mix_channels(shortcut, x)
+    return mix_channels(weight, shifted), x
 
 
 def norm_shift_frames(x: Tensor, norm: BatchNorm, shift: bool = True) -> Tensor:
