@@ -66,7 +66,7 @@ def no_launcher():
 
 trials = {
     "whole": training_step(NTU, batch_size=64),
-    "in pieces": first_step(NTU, batch_size=32, piece_size=16),
+    "in pieces": first_step(NTU, batch_size=64, piece_size=16),
     "fp16": training_step(TINY, precision="fp16"),
     "sharp": training_step(TINY, optimizer="adamw", sharpness_radius=1, distort=True, mirror=True),
     "shift_gcn": training_step(replace(TINY, sizes=Architecture(kind="shift_gcn", layers=3))),
